@@ -1,0 +1,56 @@
+/* The segments of a JPEG file, up to its first scan. */
+#ifndef FASTVISION_HEADER_H
+#define FASTVISION_HEADER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    MAX_COMPONENTS = 3,
+    MAX_BLOCKS_IN_MCU = 10,
+    MAX_CODE_BITS = 16,
+    MAX_KEPT_SEGMENTS = 16,
+    TABLE_SLOTS = 4,
+};
+
+enum {
+    SOF0 = 0xC0, SOF1 = 0xC1, SOF2 = 0xC2, DHT = 0xC4, RST0 = 0xD0, SOI = 0xD8, EOI = 0xD9, SOS = 0xDA,
+    DQT = 0xDB, DRI = 0xDD, APP0 = 0xE0, APP14 = 0xEE, APP15 = 0xEF, COM = 0xFE,
+};
+
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+} span;
+
+/* A Huffman table as a DHT segment states it. An undefined one has no symbols. */
+typedef struct {
+    uint8_t counts[MAX_CODE_BITS + 1]; /* by code length; [0] is unused */
+    uint8_t symbols[256];
+    int symbol_count;
+} huffman_spec;
+
+typedef struct {
+    int width, height, components;
+    span frame; /* the SOF segment, marker included */
+
+    /* The rest is meaningful only for a cuttable file: sequential, with every component in its first scan. */
+    bool cuttable;
+    int mcu_width, mcu_height;
+    bool upsampled_across, upsampled_down;
+    uint32_t mcus_across, mcu_count, restart_interval;
+    int blocks_in_mcu;
+    uint8_t block_component[MAX_BLOCKS_IN_MCU];
+    uint8_t dc_slot[MAX_COMPONENTS], ac_slot[MAX_COMPONENTS];
+    huffman_spec dc[TABLE_SLOTS], ac[TABLE_SLOTS];
+    span kept[MAX_KEPT_SEGMENTS]; /* the segments that a cut copies as they are */
+    int kept_count;
+    span scan_header; /* the SOS segment, marker included */
+    span scan;        /* from there to the end of the file */
+} jpeg_header;
+
+/* False for anything but a tidy 8-bit, Huffman-coded JPEG of one or three components. */
+bool parse_header(span file, jpeg_header *header);
+
+#endif

@@ -1,0 +1,114 @@
+/* The Python binding; fastvision/image/_native.pyi documents it. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+
+#include "arena.h"
+#include "cut.h"
+#include "index.h"
+
+/* Files and indexes arrive as `bytes` ("y#"), which no other thread can change while the GIL is released. */
+static span span_of(const char *data, Py_ssize_t size) { return (span){(const uint8_t *)data, (size_t)size}; }
+
+static PyObject *bytes_or_none(span value) {
+    return value.data ? PyBytes_FromStringAndSize((const char *)value.data, (Py_ssize_t)value.size) : Py_NewRef(Py_None);
+}
+
+static PyObject *take_bytes(span allocated) {
+    PyObject *result = bytes_or_none(allocated);
+    free((void *)allocated.data);
+    return result;
+}
+
+static PyObject *py_probe(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *data;
+    Py_ssize_t size;
+    jpeg_header header;
+    if (!PyArg_ParseTuple(args, "y#", &data, &size)) return NULL;
+    if (!parse_header(span_of(data, size), &header)) Py_RETURN_NONE;
+    return Py_BuildValue("(ii)N", header.width, header.height, PyBool_FromLong(header.cuttable));
+}
+
+static PyObject *py_build_index(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *data;
+    Py_ssize_t size;
+    jpeg_header header;
+    span index = {NULL, 0};
+    if (!PyArg_ParseTuple(args, "y#", &data, &size)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    if (parse_header(span_of(data, size), &header)) index = build_index(&header);
+    Py_END_ALLOW_THREADS
+    return take_bytes(index);
+}
+
+static PyObject *py_cut(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *data, *index;
+    Py_ssize_t size, index_size;
+    jpeg_header header;
+    box wanted, covered;
+    if (!PyArg_ParseTuple(args, "y#y#(iiii)", &data, &size, &index, &index_size, &wanted.left, &wanted.top,
+                          &wanted.right, &wanted.bottom))
+        return NULL;
+    if (!parse_header(span_of(data, size), &header)) Py_RETURN_NONE;
+    if (wanted.left < 0 || wanted.left >= wanted.right || wanted.right > header.width || wanted.top < 0 ||
+        wanted.top >= wanted.bottom || wanted.bottom > header.height)
+        return PyErr_Format(PyExc_ValueError, "box (%d, %d, %d, %d) must be non-empty and inside the %dx%d image",
+                            wanted.left, wanted.top, wanted.right, wanted.bottom, header.width, header.height);
+    span file;
+    Py_BEGIN_ALLOW_THREADS
+    file = cut_jpeg(&header, span_of(index, index_size), wanted, &covered);
+    Py_END_ALLOW_THREADS
+    if (!file.data) Py_RETURN_NONE;
+    return Py_BuildValue("Nii", take_bytes(file), covered.left, covered.top);
+}
+
+/* Consumes `view`. The arena stays valid while the GIL is held, as the caller's arguments keep its owner alive. */
+static bool open_arena(Py_buffer *view, Py_ssize_t key_size, arena *opened) {
+    *opened = (arena){view->buf, (size_t)view->len};
+    PyBuffer_Release(view);
+    if (opened->size >= ARENA_MIN_SIZE && (uintptr_t)opened->memory % 8 == 0 && key_size == ARENA_KEY_SIZE) return true;
+    PyErr_Format(PyExc_ValueError, "an arena needs %d aligned bytes or more, and keys of %d bytes", ARENA_MIN_SIZE,
+                 ARENA_KEY_SIZE);
+    return false;
+}
+
+static PyObject *py_arena_find(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer view;
+    const char *key;
+    Py_ssize_t key_size;
+    arena table;
+    if (!PyArg_ParseTuple(args, "w*y#", &view, &key, &key_size) || !open_arena(&view, key_size, &table)) return NULL;
+    return bytes_or_none(arena_find(table, (const uint8_t *)key));
+}
+
+static PyObject *py_arena_add(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer view;
+    const char *key, *value;
+    Py_ssize_t key_size, value_size;
+    arena table;
+    if (!PyArg_ParseTuple(args, "w*y#y#", &view, &key, &key_size, &value, &value_size) ||
+        !open_arena(&view, key_size, &table))
+        return NULL;
+    return PyBool_FromLong(arena_add(table, (const uint8_t *)key, span_of(value, value_size)));
+}
+
+static PyObject *py_arena_used(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer view;
+    arena table;
+    if (!PyArg_ParseTuple(args, "w*", &view) || !open_arena(&view, ARENA_KEY_SIZE, &table)) return NULL;
+    return PyLong_FromSize_t(arena_used(table));
+}
+
+static PyMethodDef methods[] = {
+    {"probe", py_probe, METH_VARARGS, NULL},
+    {"build_index", py_build_index, METH_VARARGS, NULL},
+    {"cut", py_cut, METH_VARARGS, NULL},
+    {"arena_find", py_arena_find, METH_VARARGS, NULL},
+    {"arena_add", py_arena_add, METH_VARARGS, NULL},
+    {"arena_used", py_arena_used, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
