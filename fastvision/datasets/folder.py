@@ -1,0 +1,96 @@
+"""Datasets with a folder for each class."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fastvision.datasets.listing import Extensions, Listing, find_classes, has_file_allowed_extension, list_files
+from fastvision.datasets.vision import PathLike, Transform, VisionDataset
+from fastvision.image import open_image
+
+IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+
+default_loader = pil_loader = open_image
+
+
+def is_image_file(filename: str) -> bool:
+    return has_file_allowed_extension(filename, IMG_EXTENSIONS)
+
+
+def make_dataset(
+    directory: PathLike,
+    class_to_idx: Mapping[str, int] | None = None,
+    extensions: Extensions | None = None,
+    is_valid_file: Callable[[str], bool] | None = None,
+    allow_empty: bool = False,
+) -> list[tuple[str, int]]:
+    """Every (path, class index) under `directory`."""
+    if class_to_idx is None:
+        class_to_idx = find_classes(directory)[1]
+    return list(list_files(directory, class_to_idx, extensions, is_valid_file, allow_empty))
+
+
+class DatasetFolder(VisionDataset):
+    """Files of any kind, as `root/class/**/file`. Subclasses may override `find_classes` and `make_dataset`."""
+
+    make_dataset = staticmethod(make_dataset)
+
+    def __init__(
+        self,
+        root: PathLike,
+        loader: Callable[[str], Any],
+        extensions: Extensions | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+    ) -> None:
+        super().__init__(root, transform=transform, target_transform=target_transform)
+        self.loader, self.extensions = loader, extensions
+        self.classes, self.class_to_idx = self.find_classes(self.root)
+        lister = list_files if self.make_dataset is make_dataset else self.make_dataset
+        self._found: Sequence[tuple[str, int]] = lister(
+            self.root,
+            class_to_idx=self.class_to_idx,
+            extensions=extensions,
+            is_valid_file=is_valid_file,
+            allow_empty=allow_empty,
+        )
+
+    def find_classes(self, directory: PathLike) -> tuple[list[str], dict[str, int]]:
+        return find_classes(directory)
+
+    def __getattr__(self, name: str) -> Any:
+        # `samples`, `imgs` and `targets` are ordinary lists that users may change or replace. They are made on first
+        # use, as they take several times the listing's memory.
+        if name not in ("samples", "imgs", "targets") or "_found" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        found = self._found
+        if name == "targets":
+            packed = isinstance(found, Listing) and "samples" not in vars(self)
+            value = found.labels() if packed else [label for _, label in self.samples]  # type: ignore[attr-defined]
+        else:
+            value = self.samples if name == "imgs" else list(found)
+        return vars(self).setdefault(name, value)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        path, target = vars(self).get("samples", self._found)[index]
+        return self._separately(self.loader(path), target)
+
+    def __len__(self) -> int:
+        return len(vars(self).get("samples", self._found))
+
+
+class ImageFolder(DatasetFolder):
+    """Images, as `root/class/**/image.jpg`. Each is read as RGB, and only as far as the transform needs it."""
+
+    def __init__(
+        self,
+        root: PathLike,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        loader: Callable[[str], Any] = default_loader,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+    ) -> None:
+        extensions = IMG_EXTENSIONS if is_valid_file is None else None
+        super().__init__(root, loader, extensions, transform, target_transform, is_valid_file, allow_empty)

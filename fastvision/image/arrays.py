@@ -1,0 +1,69 @@
+"""Between images and NumPy arrays."""
+
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from fastvision.image.deferred import DeferredImage, defer
+from fastvision.image.kernels import convert
+from fastvision.image.kernels.common import Pixels
+from fastvision.image.kernels.convert import Floats
+from fastvision.image.plan import Held, with_channels
+
+Statistics = tuple[Floats, Floats]  # mean and standard deviation, one of each for every channel
+
+_UNCHANGED: Statistics = np.zeros(3, np.float32), np.ones(3, np.float32)
+
+
+def is_pixels(array: np.ndarray) -> bool:
+    """Whether the array is an 8-bit grey or RGB image."""
+    return array.dtype == np.uint8 and array.size > 0 and array.ndim > 1 and array.shape[2:] in ((), (1,), (3,))
+
+
+def rendered(image: object) -> Pixels | None:
+    """The pixels of an 8-bit grey or RGB image or array; None for anything else."""
+    if isinstance(image, Image.Image):
+        plan = getattr(defer(image), "plan", None)
+        return plan and plan.render()
+    return Held(with_channels(image)).render() if isinstance(image, np.ndarray) and is_pixels(image) else None
+
+
+def float_planes(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
+    height, width, channels = pixels.shape
+    planes = np.empty((channels, height, width), np.float32)
+    convert.to_float_planes(pixels, *(statistics or _UNCHANGED), planes)
+    return planes
+
+
+def float_pixels(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
+    floats = np.empty(pixels.shape, np.float32)
+    convert.to_float_pixels(pixels, *(statistics or _UNCHANGED), floats)
+    return floats
+
+
+def normalized_planes(planes: Floats, statistics: Statistics) -> Floats:
+    normalized = np.empty_like(planes)
+    convert.normalize_planes(planes, *statistics, normalized)
+    return normalized
+
+
+def through_image(array: np.ndarray, function: Callable[[Image.Image], Image.Image]) -> np.ndarray:
+    """Applies a function on images to an 8-bit array of up to four channels. The result is a new array."""
+    result = function(DeferredImage(Held(with_channels(array))) if is_pixels(array) else Image.fromarray(array))
+    pixels = with_channels(np.array(result)) if (fast := rendered(result)) is None else fast
+    if not (pixels.flags.c_contiguous and pixels.flags.writeable) or np.may_share_memory(pixels, array):
+        pixels = pixels.copy()
+    return pixels[:, :, 0] if array.ndim == 2 and pixels.shape[2] == 1 else pixels
+
+
+def through_channels(array: np.ndarray, function: Callable[[Image.Image, int], Image.Image]) -> np.ndarray:
+    """Applies a function on an image and its channel number to each channel of any array, in 32 bits."""
+    working = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    if array.dtype.kind != "f" and not np.array_equal(working, array):
+        raise ValueError(f"This {array.dtype} array has values beyond 32 bits. Convert it to floats first.")
+    planes = np.moveaxis(with_channels(working), 2, 0)
+    result = np.dstack([function(Image.fromarray(plane), channel) for channel, plane in enumerate(planes)])
+    if array.dtype.kind in "iu":
+        result = result.clip(np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+    return result.astype(array.dtype).reshape(result.shape[: array.ndim])

@@ -1,0 +1,100 @@
+"""Steps that move or resample pixels along the axes."""
+
+import cv2
+import numpy as np
+
+from fastvision.image.kernels.common import Pixels
+from fastvision.image.kernels.resample import resample, source_span
+from fastvision.image.plan import Box, CostlyStep, Plan, Step, shifted, view, with_channels
+
+# Only OpenCV functions that run on the calling thread are used: its pool deadlocks after a fork.
+
+
+class Crop(Step):
+    def __init__(self, source: Plan, box: Box) -> None:
+        super().__init__(source, (box[2] - box[0], box[3] - box[1]))
+        self._left, self._top = box[:2]
+
+    def pixels(self, box: Box) -> Pixels:
+        return self.source.pixels(shifted(box, self._left, self._top))
+
+
+class Mirror(Step):
+    def pixels(self, box: Box) -> Pixels:
+        left, top, right, bottom = box
+        return with_channels(cv2.flip(self.source.pixels((self.width - right, top, self.width - left, bottom)), 1))
+
+
+class UpsideDown(Step):
+    def pixels(self, box: Box) -> Pixels:
+        left, top, right, bottom = box
+        return self.source.pixels((left, self.height - bottom, right, self.height - top))[::-1]
+
+
+class SwapAxes(Step):
+    def __init__(self, source: Plan) -> None:
+        super().__init__(source, (source.height, source.width))
+
+    def pixels(self, box: Box) -> Pixels:
+        left, top, right, bottom = box
+        return with_channels(cv2.transpose(self.source.pixels((top, left, bottom, right))))
+
+
+# By the value of `PIL.Image.Transpose`.
+TRANSPOSES: dict[int, tuple[type[Step], ...]] = {
+    0: (Mirror,),
+    1: (UpsideDown,),
+    2: (SwapAxes, UpsideDown),
+    3: (Mirror, UpsideDown),
+    4: (SwapAxes, Mirror),
+    5: (SwapAxes,),
+    6: (SwapAxes, Mirror, UpsideDown),
+}
+
+
+class Resize(CostlyStep):
+    def __init__(self, source: Plan, size: tuple[int, int], filter_code: int) -> None:
+        super().__init__(source, size)
+        self._filter = filter_code
+
+    def compute(self, box: Box) -> Pixels:
+        source = self.source
+        left, right = source_span(source.width, self.width, self._filter, box[0], box[2])
+        top, bottom = source_span(source.height, self.height, self._filter, box[1], box[3])
+        pixels = source.pixels((left, top, right, bottom))
+        return resample(pixels, source.width, source.height, self.width, self.height, self._filter, *box)
+
+
+class Border(Step):
+    """Surrounds the image with one colour."""
+
+    def __init__(self, source: Plan, borders: Box, colour: tuple[int, ...]) -> None:
+        super().__init__(source, _bordered_size(source, borders))
+        self._left, self._top, self._colour = *borders[:2], colour
+
+    def pixels(self, box: Box) -> Pixels:
+        left, top, right, bottom = shifted(box, -self._left, -self._top)
+        inside = max(left, 0), max(top, 0), min(right, self.source.width), min(bottom, self.source.height)
+        if inside[0] >= inside[2] or inside[1] >= inside[3]:
+            return np.full((bottom - top, right - left, self.channels), self._colour, np.uint8)
+        added = inside[1] - top, bottom - inside[3], inside[0] - left, right - inside[2]
+        pixels = self.source.pixels(inside)
+        return with_channels(cv2.copyMakeBorder(pixels, *added, cv2.BORDER_CONSTANT, value=self._colour))
+
+
+class Extend(CostlyStep):
+    """Continues the image past its edges, in one of `np.pad`'s modes."""
+
+    _MODES = {"edge": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101, "symmetric": cv2.BORDER_REFLECT}  # noqa: RUF012
+
+    def __init__(self, source: Plan, borders: Box, mode: str) -> None:
+        super().__init__(source, _bordered_size(source, borders))
+        self._borders, self._mode = borders, self._MODES[mode]
+
+    def compute(self, box: Box) -> Pixels:
+        left, top, right, bottom = self._borders
+        return view(with_channels(cv2.copyMakeBorder(self.source.render(), top, bottom, left, right, self._mode)), box)
+
+
+def _bordered_size(source: Plan, borders: Box) -> tuple[int, int]:
+    return source.width + borders[0] + borders[2], source.height + borders[1] + borders[3]

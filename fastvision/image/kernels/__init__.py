@@ -1,0 +1,1 @@
+"""Numba kernels. They are serial, release the GIL, and read `Pixels`."""

@@ -1,0 +1,42 @@
+"""What all kernels share."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+# Height x width x channels (1 or 3). Each row's bytes are adjacent; the rows may lie at any stride.
+Pixels: TypeAlias = NDArray[np.uint8]
+
+PIXELS = numba.types.Array(numba.uint8, 3, "A", readonly=True)
+
+
+def kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., Any]], Any]:
+    """Compiles, or loads from the cache, at import: forked workers then inherit the code instead of each loading it."""
+    return numba.njit([argument_types], nogil=nogil, cache=True, error_model="numpy")
+
+
+# For the parts of kernels.
+inlined: Callable[[Callable[..., Any]], Any] = numba.njit(inline="always", error_model="numpy")
+helper: Callable[[Callable[..., Any]], Any] = numba.njit(error_model="numpy")
+
+
+@inlined
+def round_up(value: int, step: int) -> int:
+    return (value + step - 1) // step * step
+
+
+@helper
+def at_least(pixels: Pixels, rows: int, row_bytes: int) -> Pixels:
+    """The pixels, copied into a larger array if vector loads would otherwise leave them."""
+    height, width, channels = pixels.shape
+    if height >= rows and width * channels >= row_bytes:
+        return pixels
+    padded = np.zeros((max(height, rows), max(width, round_up(row_bytes, channels) // channels), channels), np.uint8)
+    for y in range(height):
+        for x in range(width):
+            for channel in range(channels):
+                padded[y, x, channel] = pixels[y, x, channel]
+    return padded

@@ -1,0 +1,82 @@
+"""From 8-bit pixels to what a model reads. The float arithmetic is torchvision's, operation for operation."""
+
+from typing import Any
+
+import numpy as np
+from numba import float32, types
+from numpy.typing import NDArray
+
+from fastvision.image.kernels import simd
+from fastvision.image.kernels.common import PIXELS, Pixels, inlined, kernel
+
+Floats = NDArray[np.float32]
+
+_LANES = 16
+_RGB_LANES = 3 * _LANES
+_PER_CHANNEL = types.Array(float32, 1, "C", readonly=True)
+
+
+@inlined
+def _scaled(levels: Any, mean: Any, std: Any) -> Any:
+    return (simd.convert(levels, float32) / 255 - mean) / std
+
+
+@inlined
+def _scaled_one(level: int, mean: np.float32, std: np.float32) -> np.float32:
+    return (np.float32(level) / np.float32(255) - mean) / std
+
+
+@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1])
+def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats) -> None:
+    """Fills `out`, channels x height x width, with (level / 255 - mean) / std."""
+    height, width, channels = pixels.shape
+    stride, plane = pixels.strides[0], height * width
+    for y in range(height):
+        if width < _LANES:
+            for x in range(width):
+                for channel in range(channels):
+                    out[channel, y, x] = _scaled_one(pixels[y, x, channel], mean[channel], std[channel])
+            continue
+        for step in range(0, width, _LANES):
+            x = min(step, width - _LANES)
+            at = y * width + x
+            if channels == 3:
+                red, green, blue = simd.split3(simd.load(pixels, y * stride + 3 * x, _RGB_LANES))
+                simd.store(out, at, _scaled(red, mean[0], std[0]))
+                simd.store(out, at + plane, _scaled(green, mean[1], std[1]))
+                simd.store(out, at + 2 * plane, _scaled(blue, mean[2], std[2]))
+            else:
+                simd.store(out, at, _scaled(simd.load(pixels, y * stride + x, _LANES), mean[0], std[0]))
+
+
+@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1])
+def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats) -> None:
+    """Fills `out`, height x width x channels, with (level / 255 - mean) / std."""
+    height, width, channels = pixels.shape
+    stride, row_size = pixels.strides[0], width * channels
+    means, stds = np.empty(_RGB_LANES, np.float32), np.empty(_RGB_LANES, np.float32)
+    for lane in range(_RGB_LANES):
+        means[lane], stds[lane] = mean[lane % channels], std[lane % channels]
+    mean_lanes, std_lanes = simd.load(means, 0, _RGB_LANES), simd.load(stds, 0, _RGB_LANES)
+    for y in range(height):
+        if row_size < _RGB_LANES:
+            for x in range(width):
+                for channel in range(channels):
+                    out[y, x, channel] = _scaled_one(pixels[y, x, channel], mean[channel], std[channel])
+            continue
+        for step in range(0, row_size, _RGB_LANES):
+            x = min(step, row_size - _RGB_LANES)
+            levels = simd.load(pixels, y * stride + x, _RGB_LANES)
+            simd.store(out, y * row_size + x, _scaled(levels, mean_lanes, std_lanes))
+
+
+@kernel(types.Array(float32, 3, "C", readonly=True), _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1])
+def normalize_planes(planes: Floats, mean: Floats, std: Floats, out: Floats) -> None:
+    """Fills `out` with (value - mean) / std."""
+    size = planes.shape[1] * planes.shape[2]
+    for channel in range(len(planes)):
+        source, target = planes[channel].ravel(), out[channel].ravel()
+        for at in range(0, size - _LANES + 1, _LANES):
+            simd.store(target, at, (simd.load(source, at, _LANES) - mean[channel]) / std[channel])
+        for at in range(size - size % _LANES, size):
+            target[at] = (source[at] - mean[channel]) / std[channel]

@@ -1,0 +1,171 @@
+"""Antialiased resampling with Pillow's arithmetic: 22-bit weights, and rounding to 8 bits after each pass."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import int32, intp
+from numpy.typing import NDArray
+
+from fastvision.image.kernels import simd
+from fastvision.image.kernels.common import PIXELS, Pixels, at_least, helper, inlined, kernel, round_up
+from fastvision.image.kernels.simd import TILE_COLUMNS, TILE_ROWS
+
+LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = FILTERS = (1, 2, 3, 4, 5)  # Pillow's codes
+_SUPPORT = (0.0, 3.0, 1.0, 2.0, 0.5, 1.0)
+_PRECISION = 22
+_STEP = 3 * TILE_ROWS
+
+# One row for each output pixel: the first source pixel that it reads, then the weights from there on.
+Taps = NDArray[np.int32]
+
+
+@inlined
+def _sinc(x: float) -> float:
+    return math.sin(x * math.pi) / (x * math.pi) if x != 0 else 1.0
+
+
+@inlined
+def _response(filter_code: int, offset: float) -> float:
+    x = abs(offset)
+    if filter_code == BILINEAR:
+        return max(1.0 - x, 0.0)
+    if filter_code == BICUBIC:
+        return (1.5 * x - 2.5) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) * -0.5 if x < 2 else 0.0
+    if filter_code == BOX:
+        return 1.0 if -0.5 < offset <= 0.5 else 0.0
+    if filter_code == HAMMING:
+        return _sinc(x) * (float(np.float32(0.54)) + float(np.float32(0.46)) * math.cos(x * math.pi)) if x < 1 else 0.0
+    return _sinc(x) * _sinc(x / 3) if x < 3 else 0.0
+
+
+@inlined
+def _reach(source_size: int, size: int, filter_code: int, position: int) -> tuple[int, int]:
+    if source_size == size:
+        return position, position + 1
+    scale = source_size / size
+    centre, support = (position + 0.5) * scale, _SUPPORT[filter_code] * max(scale, 1.0)
+    return max(int(centre - support + 0.5), 0), min(int(centre + support + 0.5), source_size)
+
+
+@kernel(intp, intp, intp, intp, intp, nogil=False)
+def source_span(source_size: int, size: int, filter_code: int, start: int, stop: int) -> tuple[int, int]:
+    """The source pixels that output pixels `start` to `stop` read, along one axis."""
+    return _reach(source_size, size, filter_code, start)[0], _reach(source_size, size, filter_code, stop - 1)[1]
+
+
+@helper
+def _taps(source_size: int, size: int, filter_code: int, start: int, stop: int) -> Taps:
+    """Every row gets the same number of weights, so that the filter loops are predictable."""
+    span_start, span_stop = source_span(source_size, size, filter_code, start, stop)
+    count = 0
+    for position in range(start, stop):
+        first, end = _reach(source_size, size, filter_code, position)
+        count = max(count, end - first)
+    taps = np.zeros((stop - start, 1 + count), np.int32)
+    weights = np.empty(count)
+    scale = source_size / size
+    shrink = 1.0 / max(scale, 1.0)
+    for position in range(start, stop):
+        first, end = _reach(source_size, size, filter_code, position)
+        total = 0.0
+        for tap in range(end - first):
+            weights[tap] = _response(filter_code, (tap + first - (position + 0.5) * scale + 0.5) * shrink)
+            total += weights[tap]
+        lead = max(first + count - span_stop, 0)
+        taps[position - start, 0] = first - lead - span_start
+        for tap in range(end - first):
+            weight = (weights[tap] / total if total != 0 else weights[tap]) * (1 << _PRECISION)
+            taps[position - start, 1 + lead + tap] = int(weight + math.copysign(0.5, weight))
+    return taps
+
+
+@inlined
+def _weighted(source: Pixels, offset: int, weight: int) -> Any:
+    return simd.convert(simd.load(source, offset, TILE_ROWS), int32) * weight
+
+
+@inlined
+def _store_levels(out: Pixels, at: int, total: Any) -> None:
+    levels = (total + (1 << (_PRECISION - 1))) >> _PRECISION
+    simd.store(out, at, simd.convert(simd.minimum(simd.maximum(levels, 0), 255), np.uint8))
+
+
+@inlined
+def _filter(source: Pixels, offset: int, stride: int, taps: Taps, row: int, out: Pixels, at: int) -> None:
+    """Filters _STEP adjacent bytes. Three vectors, as LLVM takes apart one of 48 lanes that lives across a loop."""
+    offset += taps[row, 0] * stride
+    first = _weighted(source, offset, taps[row, 1])
+    second = _weighted(source, offset + TILE_ROWS, taps[row, 1])
+    third = _weighted(source, offset + 2 * TILE_ROWS, taps[row, 1])
+    for tap in range(2, taps.shape[1]):
+        offset += stride
+        first = first + _weighted(source, offset, taps[row, tap])
+        second = second + _weighted(source, offset + TILE_ROWS, taps[row, tap])
+        third = third + _weighted(source, offset + 2 * TILE_ROWS, taps[row, tap])
+    _store_levels(out, at, first)
+    _store_levels(out, at + TILE_ROWS, second)
+    _store_levels(out, at + 2 * TILE_ROWS, third)
+
+
+@helper
+def _resample_down(pixels: Pixels, taps: Taps) -> Pixels:
+    width, channels = pixels.shape[1:]
+    source = at_least(pixels, 1, _STEP)
+    result = np.empty((len(taps), source.shape[1], channels), np.uint8)
+    row_bytes = result.strides[0]
+    for y in range(len(taps)):
+        for step in range(0, row_bytes, _STEP):
+            x = min(step, row_bytes - _STEP)  # the last vector overlaps its neighbour
+            _filter(source, x, source.strides[0], taps, y, result, y * row_bytes + x)
+    return result[:, :width]
+
+
+@helper
+def _resample_across(pixels: Pixels, taps: Taps) -> Pixels:
+    """Transposes a strip of rows, so that a column is a vector, filters it, and transposes it back."""
+    height, _, channels = pixels.shape
+    source = at_least(pixels, TILE_ROWS, TILE_COLUMNS)
+    rows, source_bytes, stride = source.shape[0], source.shape[1] * channels, source.strides[0]
+    result = np.empty((rows, max(len(taps), round_up(TILE_COLUMNS, channels) // channels), channels), np.uint8)
+    row_bytes = result.strides[0]
+    # A grey column is a third of _STEP: the rest spills into the next columns, or into the slack.
+    pixel_bytes = channels * TILE_ROWS
+    columns = np.empty(source_bytes * TILE_ROWS + _STEP, np.uint8)
+    filtered = np.empty(row_bytes * TILE_ROWS + _STEP, np.uint8)
+    for strip in range(0, rows, TILE_ROWS):
+        y = min(strip, rows - TILE_ROWS)
+        for step in range(0, source_bytes, TILE_COLUMNS):
+            x = min(step, source_bytes - TILE_COLUMNS)
+            simd.tile_to_columns(source, y * stride + x, stride, columns, x)
+        for x in range(len(taps)):
+            _filter(columns, 0, pixel_bytes, taps, x, filtered, x * pixel_bytes)
+        for step in range(0, row_bytes, TILE_COLUMNS):
+            x = min(step, row_bytes - TILE_COLUMNS)
+            simd.tile_from_columns(result, y * row_bytes + x, row_bytes, filtered, x)
+    return result[:height, : len(taps)]
+
+
+@kernel(PIXELS, intp, intp, intp, intp, intp, intp, intp, intp, intp)
+def resample(
+    pixels: Pixels,
+    source_width: int,
+    source_height: int,
+    width: int,
+    height: int,
+    filter_code: int,
+    left: int,
+    top: int,
+    right: int,
+    bottom: int,
+) -> Pixels:
+    """One box of the resized image, from the part of the source that `source_span` names."""
+    # The order of the passes changes the rounding, so it is Pillow's.
+    down_first = source_height - height > max(2 * (source_width - width), 0)
+    if down_first:
+        pixels = _resample_down(pixels, _taps(source_height, height, filter_code, top, bottom))
+    if source_width != width:
+        pixels = _resample_across(pixels, _taps(source_width, width, filter_code, left, right))
+    if source_height != height and not down_first:
+        pixels = _resample_down(pixels, _taps(source_height, height, filter_code, top, bottom))
+    return pixels

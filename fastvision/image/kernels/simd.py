@@ -1,0 +1,190 @@
+"""Short vectors for Numba kernels.
+
+LLVM does not vectorise byte transposes or filters with a variable number of taps by itself. These are its portable
+vector operations, which it lowers to whatever the running CPU has (SSE, AVX2, AVX-512, NEON).
+
+Loads and stores count elements from an array's first one, whatever its shape and strides, and check no bounds.
+Numba's cache does not notice edits here: delete the `__pycache__` beside this file after one.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+TILE_ROWS = 16
+TILE_COLUMNS = 32
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, lanes: int) -> Any:
+    first = context.make_array(array_type)(context, builder, array).data
+    vector = ir.VectorType(context.get_value_type(array_type.dtype), lanes)
+    return builder.bitcast(builder.gep(first, [offset]), vector.as_pointer())
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:
+    if isinstance(value_type, Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    single = builder.insert_element(empty, context.cast(builder, value, value_type, vector.dtype), ir.IntType(32)(0))
+    return _shuffle(builder, single, empty, [0] * vector.lanes)
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args[0], args[1], lanes.literal_value), align=1)
+
+    return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), build
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.lanes), align=1)
+
+    return (types.void(array, types.intp, vector), build) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def convert(typing: Any, vector: Any, number_class: Any) -> Any:
+    """Each lane as another type, as C converts it: floats are truncated, and integers wrap."""
+    source, target = vector.dtype, number_class.instance_type
+    if isinstance(source, types.Float):
+        name = "fptosi" if target in types.integer_domain else "fpext" if target > source else "fptrunc"
+    elif isinstance(target, types.Float):
+        name = "sitofp" if source.signed else "uitofp"
+    else:
+        name = "trunc" if target.bitwidth < source.bitwidth else "sext" if source.signed else "zext"
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, name)(args[0], context.get_value_type(signature.return_type))
+
+    return Vector(target, vector.lanes)(vector, number_class), build
+
+
+@intrinsic
+def split3(typing: Any, vector: Any) -> Any:
+    """Interleaved RGB as three vectors."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        planes = [_shuffle(builder, args[0], args[0], range(first, vector.lanes, 3)) for first in range(3)]
+        return context.make_tuple(builder, signature.return_type, planes)
+
+    return types.UniTuple(Vector(vector.dtype, vector.lanes // 3), 3)(vector), build
+
+
+def _transpose_squares(builder: Any, rows: list[Any]) -> list[Any]:
+    """Transposes each 16x16 square of 16 byte vectors: four perfect shuffles, none of which crosses 128 bits."""
+    lanes = TILE_COLUMNS
+    halves = [
+        [square + half + pair // 2 + lanes * (pair % 2) for square in range(0, lanes, 16) for pair in range(16)]
+        for half in (0, 8)
+    ]
+    for _ in range(4):
+        rows = [_shuffle(builder, rows[row], rows[row + 8], half) for row in range(8) for half in halves]
+    return rows
+
+
+def _tile_copy(to_columns: bool) -> Any:
+    def typer(typing: Any, image: Any, offset: Any, stride: Any, columns: Any, first_column: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            def row_at(row: int) -> Any:
+                start = builder.add(args[1], builder.mul(args[2], cgutils.intp_t(row)))
+                return _address(context, builder, image, args[0], start, TILE_COLUMNS)
+
+            def column_at(column: int) -> Any:
+                start = builder.mul(builder.add(args[4], cgutils.intp_t(column)), cgutils.intp_t(TILE_ROWS))
+                return _address(context, builder, columns, args[3], start, TILE_ROWS)
+
+            if to_columns:
+                rows = [builder.load(row_at(row), align=1) for row in range(TILE_ROWS)]
+                for column, pair in enumerate(_transpose_squares(builder, rows)):
+                    for half in (0, 16):
+                        lanes = _shuffle(builder, pair, pair, range(half, half + 16))
+                        builder.store(lanes, column_at(column + half), align=1)
+            else:
+                singles = [builder.load(column_at(column), align=1) for column in range(TILE_COLUMNS)]
+                pairs = [_shuffle(builder, singles[at], singles[at + 16], range(TILE_COLUMNS)) for at in range(16)]
+                for row, lanes in enumerate(_transpose_squares(builder, pairs)):
+                    builder.store(lanes, row_at(row), align=1)
+
+        return types.void(image, types.intp, types.intp, columns, types.intp), build
+
+    return intrinsic(typer)
+
+
+# Both take (image, offset, row stride, columns, first column), and copy one tile of bytes between the image and an
+# array that keeps each column's TILE_ROWS bytes together.
+tile_to_columns = _tile_copy(to_columns=True)
+tile_from_columns = _tile_copy(to_columns=False)
+
+
+def _lanewise(function: Callable[..., Any], emit: Callable[[Any, Any, Any, Any], Any]) -> None:
+    """Lets `function` take two vectors, or a vector and a number, which is converted to the vector's type."""
+
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        vector = left if isinstance(left, Vector) else right
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            operands = [_as_vector(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
+            return emit(builder, vector.dtype, *operands)
+
+        return vector(left, right), build
+
+    @overload(function)
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba wants the lambda's very signature
+        if len({operand for operand in (left, right) if isinstance(operand, Vector)}) == 1:
+            return lambda left, right: apply(left, right)
+
+
+def _instruction(for_floats: str, for_signed: str, for_unsigned: str) -> Any:
+    def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+        name = for_floats if isinstance(dtype, types.Float) else for_signed if dtype.signed else for_unsigned
+        return getattr(builder, name)(left, right)
+
+    return emit
+
+
+def _compare(builder: Any, dtype: Any, relation: str, left: Any, right: Any) -> Any:
+    if isinstance(dtype, types.Float):
+        return builder.fcmp_ordered(relation, left, right)
+    return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(relation, left, right)
+
+
+def _extreme(relation: str) -> Any:
+    return lambda builder, dtype, a, b: builder.select(_compare(builder, dtype, relation, a, b), a, b)
+
+
+def minimum(left: Any, right: Any) -> Any: ...
+def maximum(left: Any, right: Any) -> Any: ...
+
+
+_lanewise(operator.add, _instruction("fadd", "add", "add"))
+_lanewise(operator.sub, _instruction("fsub", "sub", "sub"))
+_lanewise(operator.mul, _instruction("fmul", "mul", "mul"))
+_lanewise(operator.truediv, _instruction("fdiv", "sdiv", "udiv"))
+_lanewise(operator.rshift, _instruction("", "ashr", "lshr"))
+_lanewise(minimum, _extreme("<"))
+_lanewise(maximum, _extreme(">"))

@@ -1,0 +1,53 @@
+"""Moving pixels to and from Pillow, and decoding with it."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from fastvision.image.kernels.common import Pixels
+from fastvision.image.plan import with_channels
+
+MODES = {1: "L", 3: "RGB"}
+
+
+def pixels_of(image: Image.Image) -> Pixels:
+    """A copy of an L or RGB image's pixels."""
+    return with_channels(np.asarray(image))
+
+
+def image_of(pixels: Pixels) -> Image.Image:
+    """An image with its own copy of the pixels."""
+    height, width, channels = pixels.shape
+    return Image.frombytes(MODES[channels], (width, height), np.ascontiguousarray(pixels).data)
+
+
+@contextmanager
+def opened(data: bytes, name: str) -> Iterator[Image.Image]:
+    """Whatever Pillow finds wrong with the file, here or in the block, becomes an OSError that names it."""
+    try:
+        yield Image.open(io.BytesIO(data))
+    except UnidentifiedImageError:
+        cause = "it is in no image format that Pillow reads, or its header is damaged" if data else "it is empty"
+        raise UnidentifiedImageError(f"Cannot read {name}: {cause}. Replace or remove the file.") from None
+    except Image.DecompressionBombError as error:
+        raise OSError(f"Cannot read {name}: {error} If you trust it, raise PIL.Image.MAX_IMAGE_PIXELS.") from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise OSError(f"Cannot read {name}: {error}. Replace or remove the file.") from error
+
+
+def decode_rgb(data: bytes, name: str) -> tuple[Pixels, dict[Any, Any]]:
+    """The pixels and `info` of `Image.open(...).convert("RGB")`, except that 16-bit grey is scaled, not clipped."""
+    with opened(data, name) as image:
+        if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+            info = image.info
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # as Pillow reads 16-bit colour
+            image.info = {key: value for key, value in info.items() if key != "transparency"}
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        return pixels_of(image), image.info

@@ -1,0 +1,84 @@
+"""A plan says how to compute any box of an image.
+
+Each step asks the one before it for just the pixels that it needs, so a crop at the end of a chain shrinks the work of
+every step, decoding included. Steps round as Pillow does, so a chain gives what Pillow gives step by step.
+"""
+
+from abc import ABC, abstractmethod
+from typing import TypeAlias
+
+import numpy as np
+
+from fastvision.image.kernels.common import Pixels
+
+Box: TypeAlias = tuple[int, int, int, int]  # left, top, right, bottom
+
+
+class Plan(ABC):
+    """Plans are shared between images, so neither a plan nor the pixels that it returns may be modified."""
+
+    width: int
+    height: int
+    channels: int
+    depth = 0  # steps since the source
+
+    @abstractmethod
+    def pixels(self, box: Box) -> Pixels:
+        """`box` is not empty, and lies inside the image."""
+
+    def render(self) -> Pixels:
+        return self.pixels((0, 0, self.width, self.height))
+
+
+class Held(Plan):
+    """Pixels that are already in memory."""
+
+    def __init__(self, pixels: Pixels) -> None:
+        self.height, self.width, self.channels = pixels.shape
+        self._pixels = pixels if pixels.strides[1:] == (self.channels, 1) else np.array(pixels, order="C")
+
+    def pixels(self, box: Box) -> Pixels:
+        return view(self._pixels, box)
+
+    def render(self) -> Pixels:
+        return self._pixels
+
+
+class Step(Plan):
+    def __init__(self, source: Plan, size: tuple[int, int] | None = None) -> None:
+        self.source = source
+        self.width, self.height = size or (source.width, source.height)
+        self.channels = source.channels
+        self.depth = source.depth + 1
+
+
+class CostlyStep(Step):
+    """A step that is computed whole, and kept, once a second view asks for it."""
+
+    _asked = False
+    _whole: Pixels | None = None
+
+    @abstractmethod
+    def compute(self, box: Box) -> Pixels: ...
+
+    def pixels(self, box: Box) -> Pixels:
+        if self._whole is None:
+            whole = (0, 0, self.width, self.height)
+            if not self._asked and box != whole:
+                self._asked = True
+                return self.compute(box)
+            self._whole = self.compute(whole)
+        return view(self._whole, box)
+
+
+def view(pixels: Pixels, box: Box) -> Pixels:
+    return pixels[box[1] : box[3], box[0] : box[2]]
+
+
+def shifted(box: Box, x: int, y: int) -> Box:
+    return box[0] + x, box[1] + y, box[2] + x, box[3] + y
+
+
+def with_channels(pixels: np.ndarray) -> Pixels:
+    """OpenCV and Pillow drop the channel axis of grey pixels."""
+    return pixels if pixels.ndim == 3 else pixels[:, :, None]

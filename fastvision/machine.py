@@ -1,0 +1,65 @@
+"""What the operating system says about CPUs and memory. `root` stands for `/`, so that tests can use recorded trees."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path("/")
+
+
+@dataclass(frozen=True, order=True)
+class Core:
+    """A physical core."""
+
+    node: int  # NUMA
+    cpus: tuple[int, ...]  # its SMT siblings, as far as they are allowed
+
+
+def allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def physical_cores(allowed: set[int], root: Path = ROOT) -> list[Core]:
+    system = root / "sys/devices/system"
+    nodes = {cpu: int(node.name[4:]) for node in system.glob("node/node[0-9]*") for cpu in _cpu_list(node / "cpulist")}
+    siblings = ({cpu} | _cpu_list(system / f"cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in allowed)
+    return sorted({Core(nodes.get(min(cpus), 0), tuple(sorted(cpus & allowed))) for cpus in siblings})
+
+
+def cpu_quota(root: Path = ROOT) -> float | None:
+    """How many CPUs' worth of time the process's cgroups allow."""
+    quotas = []
+    for group in _cgroups("cpu", root):
+        fields = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        if len(fields) == 2 and fields[0].isdecimal():
+            quotas.append(int(fields[0]) / int(fields[1]))
+    return min(quotas, default=None)
+
+
+def memory_limit(root: Path = ROOT) -> int:
+    """Physical memory in bytes, or a cgroup's limit if that is lower."""
+    files = (group / name for group in _cgroups("memory", root) for name in ("memory.max", "memory.limit_in_bytes"))
+    limits = [int(word) for file in files for word in _words(file) if word.isdecimal()]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+    """The folders of the process's group and its ancestors, in v1 or v2. A container sees its own as the top one."""
+    for line in _words(root / "proc/self/cgroup"):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / part for part in (relative, *relative.parents))
+
+
+def _cpu_list(path: Path) -> set[int]:
+    spans = [span.split("-") for word in _words(path) for span in word.split(",")]
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
+
+
+def _words(path: Path) -> list[str]:
+    with suppress(OSError):
+        return path.read_text().split()
+    return []

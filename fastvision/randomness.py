@@ -1,0 +1,67 @@
+"""Where transforms get their random numbers.
+
+In a Loader each sample has a generator of its own. Elsewhere the numbers follow `torch.manual_seed` and DataLoader's
+worker seeds if torch is loaded, and `random.seed` if not.
+"""
+
+import random
+import struct
+import sys
+import threading
+from typing import Any
+
+import xxhash
+
+from fastvision.ranks import current_place
+
+
+class Generator(random.Random):
+    """Hashes a counter. Seeding the standard generator takes 5 us, longer than many transforms."""
+
+    def __init__(self, seed: int) -> None:
+        self._key, self._draws = seed.to_bytes(8, "little"), 0
+
+    def getrandbits(self, k: int, /) -> int:
+        """At most 64."""
+        self._draws += 1
+        return xxhash.xxh3_64_intdigest(self._key, self._draws) >> (64 - k)
+
+    def random(self) -> float:
+        return self.getrandbits(53) * 2.0**-53
+
+    def up_to(self, highest: int) -> int:
+        """Uniform from 0 to `highest`, both included."""
+        return self.getrandbits(64) * (highest + 1) >> 64
+
+
+class _Current(threading.local):
+    sample: Generator | None = None
+
+
+_current = _Current()
+
+
+def derive_seed(*numbers: int) -> int:
+    """63 well-mixed bits. A sum would not do: seed 1 in epoch 0 must differ from seed 0 in epoch 1."""
+    return xxhash.xxh3_64_intdigest(struct.pack(f"<{len(numbers)}q", *numbers)) >> 1
+
+
+def begin_sample(seed: int) -> None:
+    """From now on this thread draws from a generator with this seed."""
+    _current.sample = Generator(seed)
+
+
+def end_sample() -> None:
+    _current.sample = None
+
+
+def global_seed() -> int:
+    """One draw from the program's own generator."""
+    torch: Any = sys.modules.get("torch")
+    return torch.empty((), dtype=torch.int64, device="cpu").random_().item() if torch else random.getrandbits(63)
+
+
+def generator() -> Generator:
+    """The generator for one transform's draws."""
+    # The rank is mixed in because ranks usually share one `manual_seed`, and would repeat each other's augmentations.
+    return _current.sample or Generator(derive_seed(global_seed(), current_place().rank))

@@ -1,0 +1,152 @@
+"""Resizing, cropping, padding and flipping."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from fastvision.image import arrays, defer, padded
+from fastvision.transforms import _arguments
+from fastvision.transforms._arguments import Fill, InterpolationMode, Size
+from fastvision.transforms.functional._inputs import (
+    Function,
+    get_dimensions,
+    get_image_num_channels,
+    image_function,
+    pillow_fill,
+)
+
+
+def check_resize(size: Size, max_size: int | None) -> Sequence[int]:
+    """`size` as one or two numbers."""
+    sides: Any = (size,) if isinstance(size, int | Integral) else _arguments.numbers("size", size, (1, 2))
+    if min(sides) < 1:
+        raise ValueError(f"size={size!r}: sizes must be positive")
+    if max_size is not None and (len(sides) != 1 or max_size <= sides[0]):
+        raise ValueError(f"max_size={max_size}, size={size}: size must be the shorter side alone, and below max_size")
+    return sides
+
+
+def _resized_size(width: int, height: int, sides: Sequence[int], max_size: int | None) -> tuple[int, int]:
+    if len(sides) == 2:
+        return sides[1], sides[0]
+    short, long = sides[0], int(sides[0] * max(width, height) / min(width, height))
+    if max_size is not None and long > max_size:
+        short, long = int(max_size * short / long), max_size
+    return (short, long) if width <= height else (long, short)
+
+
+def _each_channel(function: Function, array: np.ndarray, *args: Any, **kwargs: Any) -> np.ndarray:
+    return arrays.through_channels(array, lambda image, _: function(image, *args, **kwargs))
+
+
+@image_function(_each_channel)
+def resize(
+    img: Any,
+    size: Size,
+    interpolation: InterpolationMode = InterpolationMode.BILINEAR,
+    max_size: int | None = None,
+    antialias: bool | None = True,
+) -> Any:
+    """`size` is (height, width), or the shorter side. As in torchvision, only tensors can go without antialiasing."""
+    filter_code = _arguments.pillow_filter(interpolation)
+    new_size = _resized_size(*img.size, check_resize(size, max_size), max_size)  # type: ignore[call-arg]
+    if new_size == img.size:
+        return img
+    if antialias is False and filter_code:
+        warnings.warn("antialias=False applies to tensors only: images and arrays are antialiased.", stacklevel=3)
+    return (defer(img) if filter_code else img).resize(new_size, filter_code)
+
+
+def _crop_array(_: Function, array: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
+    result = np.zeros((height, width, *array.shape[2:]), array.dtype)
+    inside = array[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
+    result[max(-top, 0) :, max(-left, 0) :][: inside.shape[0], : inside.shape[1]] = inside
+    return result
+
+
+@image_function(_crop_array)
+def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
+    """What lies outside the image is zero."""
+    return img.crop((left, top, left + width, top + height))
+
+
+def center_crop(img: Any, output_size: Size) -> Any:
+    """A smaller image is padded with zeros."""
+    _, height, width = get_dimensions(img)
+    crop_height, crop_width = _arguments.pair("output_size", output_size)
+    top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in (height - crop_height, width - crop_width))
+    if crop_height > height or crop_width > width:
+        img = pad(img, [max(side, 0) for side in (-left, -top, crop_width + left - width, crop_height + top - height)])
+    return crop(img, max(top, 0), max(left, 0), crop_height, crop_width)
+
+
+def resized_crop(
+    img: Any,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    size: Size,
+    interpolation: InterpolationMode = InterpolationMode.BILINEAR,
+    antialias: bool | None = True,
+) -> Any:
+    return resize(crop(img, top, left, height, width), size, interpolation, None, antialias)
+
+
+def five_crop(img: Any, size: Size) -> tuple[Any, ...]:
+    """The four corners, then the centre."""
+    _, height, width = get_dimensions(img)
+    crop_height, crop_width = _arguments.pair("size", size)
+    if crop_height > height or crop_width > width:
+        raise ValueError(f"size={size!r} is larger than the image, {(height, width)}. Resize or pad it first.")
+    corners = ((top, left) for top in (0, height - crop_height) for left in (0, width - crop_width))
+    return *(crop(img, *corner, crop_height, crop_width) for corner in corners), center_crop(img, size)
+
+
+def ten_crop(img: Any, size: Size, vertical_flip: bool = False) -> tuple[Any, ...]:
+    """`five_crop` of the image, then of its mirror image."""
+    return five_crop(img, size) + five_crop((vflip if vertical_flip else hflip)(img), size)
+
+
+def _pad_array(
+    _: Function, array: np.ndarray, padding: Size, fill: Fill = 0, padding_mode: Any = "constant"
+) -> np.ndarray:
+    left, top, right, bottom = _arguments.borders(padding, padding_mode)
+    array = array[max(-top, 0) : array.shape[0] + min(bottom, 0), max(-left, 0) : array.shape[1] + min(right, 0)]
+    widths = [(max(top, 0), max(bottom, 0)), (max(left, 0), max(right, 0)), (0, 0)][: array.ndim]
+    if padding_mode != "constant":
+        return np.pad(array, widths, padding_mode)
+    result = np.empty([size + sum(added) for size, added in zip(array.shape, widths, strict=True)], array.dtype)
+    result[...] = _arguments.fill_per_channel(fill, get_image_num_channels(array))
+    result[max(top, 0) :, max(left, 0) :][: array.shape[0], : array.shape[1]] = array
+    return result
+
+
+@image_function(_pad_array)
+def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> Any:
+    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). Negative ones crop."""
+    borders = _arguments.borders(padding, padding_mode)
+    colour = pillow_fill(fill, img) if padding_mode == "constant" else 0
+    if result := padded(img, borders, padding_mode, colour):
+        return result
+    if padding_mode == "constant":
+        return ImageOps.expand(img, borders, colour)
+    array = _pad_array(pad, np.asarray(img), borders, 0, padding_mode)
+    result = Image.fromarray(array) if img.mode == "1" else Image.frombytes(img.mode, array.shape[1::-1], array.tobytes())
+    if img.palette:
+        result.putpalette(img.palette)
+    return result
+
+
+@image_function(lambda _, array: array[:, ::-1].copy())
+def hflip(img: Any) -> Any:
+    return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+
+
+@image_function(lambda _, array: array[::-1].copy())
+def vflip(img: Any) -> Any:
+    return img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
