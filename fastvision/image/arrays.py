@@ -1,6 +1,8 @@
 """Between images and NumPy arrays."""
 
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -24,22 +26,35 @@ def is_pixels(array: np.ndarray) -> bool:
 def rendered(image: object) -> Pixels | None:
     """The pixels of an 8-bit grey or RGB image or array; None for anything else."""
     if isinstance(image, Image.Image):
-        plan = getattr(defer(image), "plan", None)
+        plan = getattr(image, "plan", None) or getattr(defer(image), "plan", None)
         return plan and plan.render()
     return Held(with_channels(image)).render() if isinstance(image, np.ndarray) and is_pixels(image) else None
 
 
+class _Destination(threading.local):
+    """A loader sets `claim` to hand out, for a shape, the place in the batch where such a result will probably go."""
+
+    claim: Callable[[tuple[int, ...]], Floats | None] | None = None
+
+
+destination = _Destination()
+
+
+def _floats(kernel: Any, shape: tuple[int, ...], pixels: Pixels, statistics: Statistics | None) -> Floats:
+    claim = destination.claim
+    place = claim(shape) if claim else None
+    out = np.empty(shape, np.float32) if place is None else place
+    kernel(pixels, *(statistics or _UNCHANGED), out, place is not None)
+    return out
+
+
 def float_planes(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
     height, width, channels = pixels.shape
-    planes = np.empty((channels, height, width), np.float32)
-    convert.to_float_planes(pixels, *(statistics or _UNCHANGED), planes)
-    return planes
+    return _floats(convert.to_float_planes, (channels, height, width), pixels, statistics)
 
 
 def float_pixels(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
-    floats = np.empty(pixels.shape, np.float32)
-    convert.to_float_pixels(pixels, *(statistics or _UNCHANGED), floats)
-    return floats
+    return _floats(convert.to_float_pixels, pixels.shape, pixels, statistics)
 
 
 def normalized_planes(planes: Floats, statistics: Statistics) -> Floats:

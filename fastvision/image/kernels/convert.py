@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import float32, types
+from numba import boolean, float32, types
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
@@ -22,15 +22,25 @@ def _scaled(levels: Any, mean: Any, std: Any) -> Any:
 
 
 @inlined
+def _write(out: Floats, at: int, values: Any, streaming: bool) -> None:
+    """A batch is not read soon, and caching it would evict the decoder and the interpreter after every sample."""
+    if streaming:
+        simd.stream(out, at, values)
+    else:
+        simd.store(out, at, values)
+
+
+@inlined
 def _scaled_one(level: int, mean: np.float32, std: np.float32) -> np.float32:
     return (np.float32(level) / np.float32(255) - mean) / std
 
 
-@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1])
-def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats) -> None:
+@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean)
+def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool) -> None:
     """Fills `out`, channels x height x width, with (level / 255 - mean) / std."""
     height, width, channels = pixels.shape
     stride, plane = pixels.strides[0], height * width
+    streaming = read_later and out.ctypes.data % 64 == 0 and width % _LANES == 0
     for y in range(height):
         if width < _LANES:
             for x in range(width):
@@ -42,32 +52,36 @@ def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats) -> N
             at = y * width + x
             if channels == 3:
                 red, green, blue = simd.split3(simd.load(pixels, y * stride + 3 * x, _RGB_LANES))
-                simd.store(out, at, _scaled(red, mean[0], std[0]))
-                simd.store(out, at + plane, _scaled(green, mean[1], std[1]))
-                simd.store(out, at + 2 * plane, _scaled(blue, mean[2], std[2]))
+                _write(out, at, _scaled(red, mean[0], std[0]), streaming)
+                _write(out, at + plane, _scaled(green, mean[1], std[1]), streaming)
+                _write(out, at + 2 * plane, _scaled(blue, mean[2], std[2]), streaming)
             else:
-                simd.store(out, at, _scaled(simd.load(pixels, y * stride + x, _LANES), mean[0], std[0]))
+                _write(out, at, _scaled(simd.load(pixels, y * stride + x, _LANES), mean[0], std[0]), streaming)
+    simd.end_streaming()
 
 
-@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1])
-def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats) -> None:
+@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean)
+def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool) -> None:
     """Fills `out`, height x width x channels, with (level / 255 - mean) / std."""
     height, width, channels = pixels.shape
     stride, row_size = pixels.strides[0], width * channels
-    means, stds = np.empty(_RGB_LANES, np.float32), np.empty(_RGB_LANES, np.float32)
-    for lane in range(_RGB_LANES):
+    streaming = read_later and out.ctypes.data % 64 == 0 and row_size % _LANES == 0
+    # A vector that starts at channel c finds its lanes' statistics from element c on.
+    means, stds = np.empty(_LANES + channels, np.float32), np.empty(_LANES + channels, np.float32)
+    for lane in range(len(means)):
         means[lane], stds[lane] = mean[lane % channels], std[lane % channels]
-    mean_lanes, std_lanes = simd.load(means, 0, _RGB_LANES), simd.load(stds, 0, _RGB_LANES)
     for y in range(height):
-        if row_size < _RGB_LANES:
+        if row_size < _LANES:
             for x in range(width):
                 for channel in range(channels):
                     out[y, x, channel] = _scaled_one(pixels[y, x, channel], mean[channel], std[channel])
             continue
-        for step in range(0, row_size, _RGB_LANES):
-            x = min(step, row_size - _RGB_LANES)
-            levels = simd.load(pixels, y * stride + x, _RGB_LANES)
-            simd.store(out, y * row_size + x, _scaled(levels, mean_lanes, std_lanes))
+        for step in range(0, row_size, _LANES):
+            x = min(step, row_size - _LANES)
+            levels, channel = simd.load(pixels, y * stride + x, _LANES), x % 3 if channels == 3 else 0
+            scaled = _scaled(levels, simd.load(means, channel, _LANES), simd.load(stds, channel, _LANES))
+            _write(out, y * row_size + x, scaled, streaming)
+    simd.end_streaming()
 
 
 @kernel(types.Array(float32, 3, "C", readonly=True), _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1])

@@ -67,6 +67,25 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def stream(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """A store past the caches, to a 64-byte boundary. Call `end_streaming` before another thread may read it."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        stored = builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.lanes), align=64)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return (types.void(array, types.intp, vector), build) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def end_streaming(typing: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), build
+
+
+@intrinsic
 def convert(typing: Any, vector: Any, number_class: Any) -> Any:
     """Each lane as another type, as C converts it: floats are truncated, and integers wrap."""
     source, target = vector.dtype, number_class.instance_type

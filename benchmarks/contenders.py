@@ -1,0 +1,195 @@
+"""Each loader under test. A builder takes (folder, recipe, cores, **setting) and returns a function that runs one epoch.
+
+Every one delivers normalised float32 batches of 224x224 images, and decodes every file in every epoch.
+"""
+
+import math
+import tarfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+BATCH = 64
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+Epoch = Callable[[], Iterable[Any]]
+
+
+def geometry(transforms: Any, recipe: str) -> list[Any]:
+    if recipe == "train":
+        return [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
+    return [transforms.Resize(256), transforms.CenterCrop(224)]
+
+
+def image_folder(package: Any, folder: Path, recipe: str) -> Any:
+    transforms = package.transforms
+    steps = [*geometry(transforms, recipe), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    return package.datasets.ImageFolder(folder, transforms.Compose(steps))
+
+
+def images_of(loader: Iterable[Any]) -> Epoch:
+    return lambda: (batch[0] for batch in loader)
+
+
+def data_loader(dataset: Any, workers: int, persistent: bool = True) -> Epoch:
+    import torch
+
+    torch.set_num_threads(1)
+    persistent = persistent and workers > 0
+    return images_of(torch.utils.data.DataLoader(dataset, BATCH, True, num_workers=workers, persistent_workers=persistent))
+
+
+def files_in(folder: Path) -> list[str]:
+    return sorted(map(str, folder.glob("*/*.jpg")))
+
+
+def fastvision_loader(folder: Path, recipe: str, cores: int) -> Epoch:
+    import fastvision
+
+    return images_of(fastvision.loaders.Loader(image_folder(fastvision, folder, recipe), BATCH, shuffle=True))
+
+
+def fastvision_stock(folder: Path, recipe: str, cores: int) -> Epoch:
+    import fastvision
+
+    return data_loader(image_folder(fastvision, folder, recipe), cores, persistent=False)
+
+
+def torchvision_stock(folder: Path, recipe: str, cores: int) -> Epoch:
+    import torchvision
+
+    return data_loader(image_folder(torchvision, folder, recipe), cores, persistent=False)
+
+
+def torchvision_pillow(folder: Path, recipe: str, cores: int, processes: bool) -> Epoch:
+    import torchvision
+
+    return data_loader(image_folder(torchvision, folder, recipe), cores * processes)
+
+
+def torchvision_tensors(folder: Path, recipe: str, cores: int, processes: bool) -> Epoch:
+    import torch
+    import torchvision
+    from torchvision.transforms import v2
+
+    steps = [*geometry(v2, recipe), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
+    dataset = torchvision.datasets.ImageFolder(
+        folder, v2.Compose(steps), loader=lambda path: torchvision.io.decode_image(path, mode="RGB")
+    )
+    return data_loader(dataset, cores * processes)
+
+
+def albumentations(folder: Path, recipe: str, cores: int, processes: bool) -> Epoch:
+    import albumentations as A
+    import cv2
+    import simplejpeg
+    import torchvision
+    from albumentations.pytorch import ToTensorV2
+
+    cv2.setNumThreads(0)
+    train = [A.RandomResizedCrop((224, 224)), A.HorizontalFlip()]
+    steps = train if recipe == "train" else [A.SmallestMaxSize(256), A.CenterCrop(224, 224)]
+    pipeline = A.Compose([*steps, A.Normalize(MEAN, STD), ToTensorV2()])
+    dataset = torchvision.datasets.ImageFolder(
+        folder,
+        lambda image: pipeline(image=image)["image"],
+        loader=lambda path: simplejpeg.decode_jpeg(Path(path).read_bytes(), fastdct=True, fastupsample=True),
+    )
+    return data_loader(dataset, cores * processes)
+
+
+def dali(folder: Path, recipe: str, cores: int, antialias: bool) -> Epoch:
+    from nvidia.dali import fn, pipeline_def, types
+
+    files = files_in(folder)
+
+    @pipeline_def(batch_size=BATCH, num_threads=cores, device_id=None)
+    def graph() -> Any:
+        encoded, labels = fn.readers.file(files=files, shuffle_after_epoch=True)
+        resizing = {"antialias": antialias, "interp_type": types.INTERP_LINEAR}
+        if recipe == "train":
+            shape = {"random_area": [0.08, 1.0], "random_aspect_ratio": [3 / 4, 4 / 3]}
+            images = fn.decoders.image_random_crop(encoded, device="cpu", use_fast_idct=True, **shape)
+            images, mirror = fn.resize(images, size=[224, 224], **resizing), fn.random.coin_flip()
+        else:
+            images = fn.decoders.image(encoded, device="cpu", use_fast_idct=True)
+            images, mirror = fn.resize(images, resize_shorter=256, **resizing), 0
+        scaled = {"mean": [255 * value for value in MEAN], "std": [255 * value for value in STD]}
+        return fn.crop_mirror_normalize(images, crop=(224, 224), mirror=mirror, dtype=types.FLOAT, **scaled), labels
+
+    pipeline = graph()
+    return lambda: (pipeline.run()[0] for _ in range(len(files) // BATCH))
+
+
+def tf_data(folder: Path, recipe: str, cores: int, calls_per_core: int) -> Epoch:
+    import tensorflow as tf
+
+    def random_box(height: Any, width: Any) -> Any:
+        """torchvision's distribution. TensorFlow's own sampler draws smaller boxes, which is less work."""
+        full = tf.cast(tf.stack([height, width]), tf.float32)
+        area = full[0] * full[1] * tf.random.uniform([10, 1], 0.08, 1)
+        aspect = tf.exp(tf.random.uniform([10, 1], math.log(3 / 4), math.log(4 / 3)) * [-1, 1])
+        sizes = tf.concat([tf.maximum(tf.round(tf.sqrt(area * aspect)), 1), [full]], 0)
+        size = sizes[tf.argmax(tf.reduce_all(sizes <= full, 1))]
+        return tf.cast(tf.concat([tf.random.uniform([2]) * (full - size), size], 0), tf.int32)
+
+    def central_box(height: Any, width: Any) -> Any:
+        side = tf.minimum(height, width) * 224 // 256
+        return tf.stack([(height - side) // 2, (width - side) // 2, side, side])
+
+    def load(path: Any) -> Any:
+        encoded = tf.io.read_file(path)
+        shape = tf.image.extract_jpeg_shape(encoded)
+        box = (random_box if recipe == "train" else central_box)(shape[0], shape[1])
+        image = tf.image.decode_and_crop_jpeg(encoded, box, 3, fancy_upscaling=False, dct_method="INTEGER_FAST")
+        image = tf.image.resize(image, (224, 224))
+        if recipe == "train":
+            image = tf.image.random_flip_left_right(image)
+        return image * scale + offset
+
+    # Whole images, as broadcasting over three channels is several times slower.
+    scale = tf.broadcast_to([1 / (255 * value) for value in STD], (224, 224, 3))
+    offset = tf.broadcast_to([-mean / std for mean, std in zip(MEAN, STD, strict=True)], (224, 224, 3))
+    files = files_in(folder)
+    dataset = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files))
+    dataset = dataset.map(load, cores * calls_per_core, deterministic=False).batch(BATCH).prefetch(2)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # an epoch's end would wait for its thread to wake, for up to seconds
+    return lambda: dataset.with_options(options)
+
+
+def turboloader(folder: Path, recipe: str, cores: int) -> Epoch:
+    """It reads tar files only. Its fast path has no centre crop, so for validation it resizes the whole image."""
+    import turboloader
+
+    archive = folder / "turboloader.tar"
+    with tarfile.open(archive, "w") as tar:
+        for number, path in enumerate(files_in(folder)):
+            tar.add(path, f"{number}.jpg")
+    options = {"image_size": 224, "output_format": "pytorch", "train_aug": recipe == "train"}
+    return images_of(turboloader.DataLoader(str(archive), BATCH, cores, True, turboloader.ImageNetNormalize(), **options))
+
+
+@dataclass(frozen=True)
+class Contender:
+    build: Callable[..., Epoch]
+    settings: tuple[dict[str, Any], ...] = ({},)  # a trial picks the fastest
+    tuned_peer: bool = True  # a candidate for "the fastest peer"; it also gets a tuned allocator
+
+
+def _either(name: str) -> tuple[dict[str, Any], ...]:
+    return {name: False}, {name: True}
+
+
+CONTENDERS = {
+    "fastvision Loader": Contender(fastvision_loader, tuned_peer=False),
+    "fastvision, stock DataLoader": Contender(fastvision_stock, tuned_peer=False),
+    "torchvision, stock DataLoader": Contender(torchvision_stock, tuned_peer=False),
+    "torchvision, Pillow": Contender(torchvision_pillow, _either("processes")),
+    "torchvision, v2 tensors": Contender(torchvision_tensors, _either("processes")),
+    "albumentations + simplejpeg": Contender(albumentations, _either("processes")),
+    "DALI, CPU": Contender(dali, _either("antialias")),
+    "tf.data": Contender(tf_data, ({"calls_per_core": 1}, {"calls_per_core": 4})),
+    "turboloader": Contender(turboloader),
+}

@@ -1,0 +1,47 @@
+"""Memory for batches. Writing to fresh pages costs more than a resize, so buffers are recycled."""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+_ALIGNMENT = 64  # lets TensorFlow use a batch without copying it
+
+
+class BufferPool:
+    """A buffer comes back only when nothing refers to its array, or to any view of it, any more.
+
+    There is no lock, as finalizers run at any point of any thread, and a fork could inherit one held.
+    """
+
+    def __init__(self, max_idle: int) -> None:
+        self._idle: deque[memoryview] = deque(maxlen=max_idle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, (self._idle.maxlen,)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size = math.prod(shape) * dtype.itemsize
+        buffer = self._take(size) or _allocate(size)
+        # Over a memoryview, the array is the `base` of all its views; over another array it would not be.
+        lease = np.frombuffer(buffer, dtype)
+        weakref.finalize(lease, self._idle.append, buffer).atexit = False
+        return lease.reshape(shape)
+
+    def _take(self, size: int) -> memoryview | None:
+        with suppress(IndexError):
+            for _ in range(len(self._idle)):
+                buffer = self._idle.pop()
+                if len(buffer) == size:
+                    return buffer
+                self._idle.appendleft(buffer)
+        return None
+
+
+def _allocate(size: int) -> memoryview:
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % _ALIGNMENT
+    return block[start : start + size].data
