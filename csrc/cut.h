@@ -1,15 +1,16 @@
-/* Cuts a smaller, valid JPEG out of a file without decoding it. */
+/* Cuts the DCT coefficients of a box of MCUs out of a file, reading little else. */
 #ifndef FASTVISION_CUT_H
 #define FASTVISION_CUT_H
 
-#include "header.h"
+#include "index.h"
 
-typedef struct {
-    int left, top, right, bottom;
-} box;
+/* The output is int16[group][block of the MCU][coefficient, row by row][MCU of the group], with the box's MCUs
+   numbered row by row. The inverse DCT then works on GROUP_MCUS blocks at once without transposing. */
+enum { GROUP_MCUS = 16 };
 
-/* A malloc'ed JPEG that decodes to the file's own pixels within `wanted`, a non-empty box inside the image. `covered`
-   receives its place in the image. No data if the file cannot be cut. */
-span cut_jpeg(const jpeg_header *header, span index, box wanted, box *covered);
+/* The box is in MCUs. False if it leaves the image or does not fit the output, or the index does not match the file.
+   A Numba kernel calls this, hence the plain arguments. */
+bool cut(const uint8_t *file, size_t file_size, const uint8_t *index, size_t index_size, int16_t *output,
+         size_t output_bytes, size_t left, size_t top, size_t right, size_t bottom);
 
 #endif

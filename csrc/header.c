@@ -2,22 +2,47 @@
 
 #include <string.h>
 
-enum { SEGMENT_PREFIX = 4 }; /* marker and length */
+enum {
+    MAX_SIDE = 65500,     /* libjpeg's limit; a cut must not make a larger file readable */
+    MAX_QUANTISER = 4095, /* keeps the sums of the inverse DCT's range check within 32 bits */
+    MIN_UPSAMPLED_WIDTH = 5, /* libjpeg upsamples a narrower image by another method */
+};
+
+const uint8_t ZIGZAG[BLOCK_SIZE] = {
+    0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
+    41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
+    30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63,
+};
+
+/* What the segments say that is needed only until the scan begins. */
+typedef struct {
+    const uint8_t *component_fields; /* id, sampling factors and quantiser slot of each */
+    const uint8_t *quantisers[TABLE_SLOTS]; /* each from its precision byte on */
+    bool progressive, has_jfif, has_adobe, adobe_ycbcr;
+} preamble;
 
 static int read_u16(const uint8_t *bytes) { return bytes[0] << 8 | bytes[1]; }
 
-static span body_of(span segment) { return (span){segment.data + SEGMENT_PREFIX, segment.size - SEGMENT_PREFIX}; }
+static span after(span bytes, size_t count) { return (span){bytes.data + count, bytes.size - count}; }
 
-static bool parse_frame(span segment, jpeg_header *header) {
-    span body = body_of(segment);
-    if (header->frame.data || body.size < 6 || body.data[0] != 8) return false;
-    header->frame = segment;
+static bool parse_frame(span body, preamble *seen, jpeg_header *header) {
+    if (seen->component_fields || body.size < 6 || body.data[0] != 8) return false;
+    seen->component_fields = body.data + 6;
     header->height = read_u16(body.data + 1);
     header->width = read_u16(body.data + 3);
     header->components = body.data[5];
-    /* libjpeg refuses a side over 65,500, and a cut must not make such a file readable. */
-    return header->width > 0 && header->width <= 65500 && header->height > 0 && header->height <= 65500 &&
+    return header->width > 0 && header->width <= MAX_SIDE && header->height > 0 && header->height <= MAX_SIDE &&
            (header->components == 1 || header->components == 3) && body.size == 6 + 3 * (size_t)header->components;
+}
+
+static bool parse_quantisers(span body, preamble *seen) {
+    while (body.size) {
+        size_t is_wide = body.data[0] >> 4, slot = body.data[0] & 15, table_size = 1 + BLOCK_SIZE * (1 + is_wide);
+        if (is_wide > 1 || slot >= TABLE_SLOTS || table_size > body.size) return false;
+        seen->quantisers[slot] = body.data;
+        body = after(body, table_size);
+    }
+    return true;
 }
 
 static bool parse_huffman_tables(span body, jpeg_header *header) {
@@ -33,70 +58,82 @@ static bool parse_huffman_tables(span body, jpeg_header *header) {
         size_t table_size = 1 + MAX_CODE_BITS + (size_t)spec->symbol_count;
         if (spec->symbol_count > 256 || table_size > body.size) return false;
         memcpy(spec->symbols, body.data + 1 + MAX_CODE_BITS, (size_t)spec->symbol_count);
-        body = (span){body.data + table_size, body.size - table_size};
+        body = after(body, table_size);
     }
     return body.size == 0;
 }
 
-static bool lay_out_mcus(jpeg_header *header) {
-    const uint8_t *fields = body_of(header->frame).data + 6;
-    int most_across = 1, most_down = 1, least_across = 4, least_down = 4;
-    for (int component = 0; component < header->components; component++) {
-        int across = fields[3 * component + 1] >> 4, down = fields[3 * component + 1] & 15;
-        if (across < 1 || across > 4 || down < 1 || down > 4) return false;
-        if (header->components == 1) across = down = 1; /* a lone component is never interleaved */
-        if (header->blocks_in_mcu + across * down > MAX_BLOCKS_IN_MCU) return false;
-        for (int block = 0; block < across * down; block++)
-            header->block_component[header->blocks_in_mcu++] = (uint8_t)component;
-        if (across > most_across) most_across = across;
-        if (across < least_across) least_across = across;
-        if (down > most_down) most_down = down;
-        if (down < least_down) least_down = down;
-    }
-    header->mcu_width = 8 * most_across;
-    header->mcu_height = 8 * most_down;
-    header->upsampled_across = least_across < most_across;
-    header->upsampled_down = least_down < most_down;
-    header->mcus_across = (uint32_t)((header->width - 1) / header->mcu_width + 1);
-    header->mcu_count = header->mcus_across * (uint32_t)((header->height - 1) / header->mcu_height + 1);
-    return true;
+static bool is_grey_or_ycbcr(const preamble *seen, const jpeg_header *header) {
+    const uint8_t *fields = seen->component_fields;
+    if (header->components == 1 || seen->has_jfif) return true;
+    return seen->has_adobe ? seen->adobe_ycbcr : !(fields[0] == 'R' && fields[3] == 'G' && fields[6] == 'B');
 }
 
-static bool scan_is_cuttable(span body, jpeg_header *header) {
-    if (header->frame.data[1] == SOF2) return false;
+static bool lay_out_mcus(const uint8_t *fields, jpeg_header *header) {
+    int across = fields[1] >> 4, down = fields[1] & 15;
+    if (across < 1 || across > 2 || down < 1 || down > across) return false;
+    if (header->components == 1) across = down = 1; /* a lone component is never interleaved */
+    else if (fields[4] != 0x11 || fields[7] != 0x11) return false;
+    header->luma_across = across;
+    header->luma_down = down;
+    header->blocks_in_mcu = across * down;
+    for (int chroma = 1; chroma < header->components; chroma++)
+        header->block_component[header->blocks_in_mcu++] = (uint8_t)chroma;
+    header->mcus_across = (uint32_t)((header->width - 1) / (8 * across) + 1);
+    header->mcu_count = header->mcus_across * (uint32_t)((header->height - 1) / (8 * down) + 1);
+    return across == 1 || header->width >= MIN_UPSAMPLED_WIDTH;
+}
+
+static bool read_quantisers(const uint8_t *table, uint16_t *quantisers) {
+    if (!table) return false;
+    int highest = 0;
+    for (int at = 0; at < BLOCK_SIZE; at++) {
+        int value = table[0] >> 4 ? read_u16(table + 1 + 2 * at) : table[1 + at];
+        quantisers[ZIGZAG[at]] = (uint16_t)value;
+        highest |= value;
+    }
+    return highest <= MAX_QUANTISER;
+}
+
+static bool scan_is_cuttable(span body, const preamble *seen, jpeg_header *header) {
+    if (seen->progressive || !is_grey_or_ycbcr(seen, header)) return false;
     if (body.size != 4 + 2 * (size_t)header->components || body.data[0] != header->components) return false;
-    const uint8_t *frame_fields = body_of(header->frame).data + 6;
     for (int component = 0; component < header->components; component++) {
-        int id = body.data[1 + 2 * component], slots = body.data[2 + 2 * component];
-        int dc = slots >> 4, ac = slots & 15;
-        if (id != frame_fields[3 * component] || dc >= TABLE_SLOTS || ac >= TABLE_SLOTS) return false;
+        const uint8_t *in_frame = seen->component_fields + 3 * component, *in_scan = body.data + 1 + 2 * component;
+        int dc = in_scan[1] >> 4, ac = in_scan[1] & 15;
+        if (in_scan[0] != in_frame[0] || dc >= TABLE_SLOTS || ac >= TABLE_SLOTS || in_frame[2] >= TABLE_SLOTS)
+            return false;
         if (!header->dc[dc].symbol_count || !header->ac[ac].symbol_count) return false;
+        if (!read_quantisers(seen->quantisers[in_frame[2]], header->quantisers[component])) return false;
         header->dc_slot[component] = (uint8_t)dc;
         header->ac_slot[component] = (uint8_t)ac;
     }
     const uint8_t *spectral = body.data + body.size - 3;
-    return spectral[0] == 0 && spectral[1] == 63 && spectral[2] == 0 && lay_out_mcus(header);
+    return spectral[0] == 0 && spectral[1] == 63 && spectral[2] == 0 && lay_out_mcus(seen->component_fields, header);
 }
 
-static bool parse_segment(span segment, jpeg_header *header) {
-    int marker = segment.data[1];
-    span body = body_of(segment);
+static bool parse_segment(int marker, span body, preamble *seen, jpeg_header *header) {
     switch (marker) {
     case SOF0:
     case SOF1:
     case SOF2:
-        return parse_frame(segment, header);
+        seen->progressive = marker == SOF2;
+        return parse_frame(body, seen, header);
+    case DQT:
+        return parse_quantisers(body, seen);
     case DHT:
         return parse_huffman_tables(body, header);
     case DRI:
         if (body.size != 2) return false;
         header->restart_interval = (uint32_t)read_u16(body.data);
         return true;
-    case DQT:
-    case APP0: /* JFIF and Adobe segments decide between YCbCr and RGB */
+    case APP0:
+        seen->has_jfif |= body.size >= 14 && !memcmp(body.data, "JFIF", 5);
+        return true;
     case APP14:
-        if (header->kept_count == MAX_KEPT_SEGMENTS) return false;
-        header->kept[header->kept_count++] = segment;
+        if (body.size < 12 || memcmp(body.data, "Adobe", 5)) return true;
+        seen->has_adobe = true;
+        seen->adobe_ycbcr = body.data[11] == 1;
         return true;
     default:
         return marker == COM || (marker > APP0 && marker <= APP15);
@@ -104,20 +141,22 @@ static bool parse_segment(span segment, jpeg_header *header) {
 }
 
 bool parse_header(span file, jpeg_header *header) {
+    preamble seen = {0};
     memset(header, 0, sizeof *header);
     if (file.size < 2 || file.data[0] != 0xFF || file.data[1] != SOI) return false;
-    for (size_t at = 2; file.size - at >= SEGMENT_PREFIX && file.data[at] == 0xFF;) {
-        span segment = {file.data + at, 2 + (size_t)read_u16(file.data + at + 2)};
-        if (segment.size < SEGMENT_PREFIX || segment.size > file.size - at) return false;
-        at += segment.size;
-        if (segment.data[1] == SOS) {
-            if (!header->frame.data) return false;
-            header->scan_header = segment;
-            header->scan = (span){file.data + at, file.size - at};
-            header->cuttable = scan_is_cuttable(body_of(segment), header);
+    for (span rest = after(file, 2); rest.size >= 4 && rest.data[0] == 0xFF;) {
+        int marker = rest.data[1];
+        size_t length = (size_t)read_u16(rest.data + 2);
+        if (length < 2 || length + 2 > rest.size) return false;
+        span body = {rest.data + 4, length - 2};
+        rest = after(rest, length + 2);
+        if (marker == SOS) {
+            if (!seen.component_fields) return false;
+            header->scan = rest;
+            header->cuttable = scan_is_cuttable(body, &seen, header);
             return true;
         }
-        if (!parse_segment(segment, header)) return false;
+        if (!parse_segment(marker, body, &seen, header)) return false;
     }
     return false;
 }

@@ -8,9 +8,9 @@
 
 enum {
     MAX_COMPONENTS = 3,
-    MAX_BLOCKS_IN_MCU = 10,
+    MAX_BLOCKS_IN_MCU = 6,
+    BLOCK_SIZE = 64,
     MAX_CODE_BITS = 16,
-    MAX_KEPT_SEGMENTS = 16,
     TABLE_SLOTS = 4,
 };
 
@@ -33,22 +33,22 @@ typedef struct {
 
 typedef struct {
     int width, height, components;
-    span frame; /* the SOF segment, marker included */
 
-    /* The rest is meaningful only for a cuttable file: sequential, with every component in its first scan. */
+    /* The rest is meaningful only for a cuttable file: sequential, with every component in its first scan, and either
+       grey or YCbCr at 4:4:4, 4:2:2 or 4:2:0. */
     bool cuttable;
-    int mcu_width, mcu_height;
-    bool upsampled_across, upsampled_down;
+    int luma_across, luma_down; /* blocks in an MCU; each chroma component has one */
     uint32_t mcus_across, mcu_count, restart_interval;
     int blocks_in_mcu;
     uint8_t block_component[MAX_BLOCKS_IN_MCU];
     uint8_t dc_slot[MAX_COMPONENTS], ac_slot[MAX_COMPONENTS];
     huffman_spec dc[TABLE_SLOTS], ac[TABLE_SLOTS];
-    span kept[MAX_KEPT_SEGMENTS]; /* the segments that a cut copies as they are */
-    int kept_count;
-    span scan_header; /* the SOS segment, marker included */
-    span scan;        /* from there to the end of the file */
+    uint16_t quantisers[MAX_COMPONENTS][BLOCK_SIZE]; /* row by row */
+    span scan;                                       /* from the first entropy-coded byte to the end of the file */
 } jpeg_header;
+
+/* For each coefficient in the file's order, its place in the block, row by row. */
+extern const uint8_t ZIGZAG[BLOCK_SIZE];
 
 /* False for anything but a tidy 8-bit, Huffman-coded JPEG of one or three components. */
 bool parse_header(span file, jpeg_header *header);

@@ -1,17 +1,17 @@
 #include "huffman.h"
 
-#include <string.h>
-
 enum { SIXTEEN_ZEROS = 0xF0 };
 
-static symbol describe(const huffman_table *table, int position, int code_bits) {
-    int value = table->spec->symbols[position], value_bits = value & 15;
-    bool ends_block = !table->is_dc && value_bits == 0 && value != SIXTEEN_ZEROS;
-    int advance = ends_block ? BLOCK_SIZE : (value >> 4) + 1;
-    return (symbol){(uint8_t)(code_bits + value_bits), (uint8_t)code_bits, (uint8_t)advance};
+static symbol describe(const huffman_table *table, int code_bits, uint32_t code, bool positive) {
+    int meaning = table->spec->symbols[table->first_symbol[code_bits] + (int)(code - table->first_code[code_bits])];
+    int value_bits = meaning & 15;
+    bool ends_block = !table->is_dc && value_bits == 0 && meaning != SIXTEEN_ZEROS;
+    uint32_t bias = (positive ? 0 : 1 - (1u << value_bits)) - (code << value_bits);
+    return (symbol){(uint8_t)(code_bits + value_bits), (uint8_t)(ends_block ? BLOCK_SIZE : (meaning >> 4) + 1),
+                    (uint16_t)bias};
 }
 
-bool build_huffman_table(const huffman_spec *spec, bool is_dc, huffman_table *table) {
+static bool build_table(const huffman_spec *spec, bool is_dc, huffman_table *table) {
     table->spec = spec;
     table->is_dc = is_dc;
     for (int position = 0; is_dc && position < spec->symbol_count; position++)
@@ -20,25 +20,45 @@ bool build_huffman_table(const huffman_spec *spec, bool is_dc, huffman_table *ta
     uint32_t code = 0;
     int position = 0, filled = 0;
     for (int bits = 1; bits <= MAX_CODE_BITS; bits++, code <<= 1) {
+        uint32_t end = code + spec->counts[bits];
+        if (end >= 1u << bits) return false; /* which also keeps `filled` below WINDOW_SIZE */
         table->first_code[bits] = code;
         table->first_symbol[bits] = position;
-        code += spec->counts[bits];
-        if (code >= 1u << bits) return false; /* which also keeps `filled` below WINDOW_SIZE */
-        for (int end = position + spec->counts[bits]; position < end; position++) {
-            if (bits > WINDOW_BITS) continue;
-            symbol entry = describe(table, position, bits);
-            for (int stop = filled + (WINDOW_SIZE >> bits); filled < stop; filled++)
-                memcpy(&table->by_window[filled], &entry, sizeof entry);
+        position += spec->counts[bits];
+        if (bits < WINDOW_BITS) {
+            memset(table->code_bits + filled, bits, (size_t)spec->counts[bits] << (WINDOW_BITS - bits));
+            for (uint32_t signed_code = 2 * code; signed_code < 2 * end; signed_code++) {
+                symbol entry = describe(table, bits, signed_code >> 1, signed_code & 1);
+                for (int stop = filled + (WINDOW_SIZE >> (bits + 1)); filled < stop; filled++)
+                    memcpy(&table->by_window[filled], &entry, sizeof entry);
+            }
         }
+        code = end;
     }
     memset(table->by_window + filled, 0, (size_t)(WINDOW_SIZE - filled) * sizeof(symbol));
+    memset(table->code_bits + filled, WINDOW_BITS, (size_t)(WINDOW_SIZE - filled));
+    return true;
+}
+
+bool build_huffman_tables(const jpeg_header *header, huffman_tables *tables) {
+    bool dc_built[TABLE_SLOTS] = {false}, ac_built[TABLE_SLOTS] = {false};
+    for (int component = 0; component < header->components; component++) {
+        int dc = header->dc_slot[component], ac = header->ac_slot[component];
+        if (!dc_built[dc] && !build_table(&header->dc[dc], true, &tables->storage[0][dc])) return false;
+        if (!ac_built[ac] && !build_table(&header->ac[ac], false, &tables->storage[1][ac])) return false;
+        dc_built[dc] = ac_built[ac] = true;
+        tables->dc[component] = &tables->storage[0][dc];
+        tables->ac[component] = &tables->storage[1][ac];
+    }
     return true;
 }
 
 symbol find_long_symbol(const huffman_table *table, uint64_t window) {
-    for (int bits = WINDOW_BITS + 1; bits <= MAX_CODE_BITS; bits++) {
-        uint32_t rank = (uint32_t)(window >> (64 - bits)) - table->first_code[bits];
-        if (rank < table->spec->counts[bits]) return describe(table, table->first_symbol[bits] + (int)rank, bits);
-    }
-    return (symbol){0, 0, 0};
+    /* Counts the lengths that the code exceeds, as a search would mispredict its branch. */
+    int bits = WINDOW_BITS;
+    for (int longer = WINDOW_BITS + 1; longer <= MAX_CODE_BITS; longer++)
+        bits += window >> (64 - longer) >= table->first_code[longer];
+    uint32_t code = (uint32_t)(window >> (64 - bits));
+    if (code - table->first_code[bits] >= table->spec->counts[bits]) return (symbol){0, 0, 0};
+    return describe(table, bits, code, window >> (63 - bits) & 1);
 }

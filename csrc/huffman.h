@@ -1,34 +1,54 @@
-/* Huffman tables for stepping over symbols: they tell how far to move, not what a coefficient is. */
+/* Huffman tables, and reading bits from a stream that has no byte stuffing. */
 #ifndef FASTVISION_HUFFMAN_H
 #define FASTVISION_HUFFMAN_H
 
+#include <string.h>
+
 #include "header.h"
 
-enum { WINDOW_BITS = 11, WINDOW_SIZE = 1 << WINDOW_BITS, BLOCK_SIZE = 64 };
+enum { WINDOW_BITS = 11, WINDOW_SIZE = 1 << WINDOW_BITS, MAX_SYMBOL_BITS = MAX_CODE_BITS + 15 };
 
+/* A code and the value that follows it. */
 typedef struct {
-    _Alignas(4) uint8_t bits; /* of the code and the value after it, at most 31; 0 for no symbol */
-    uint8_t code_bits;
-    uint8_t advance; /* coefficients covered; BLOCK_SIZE for an end of block */
+    _Alignas(4) uint8_t bits; /* of both; 0 for no symbol */
+    uint8_t advance;          /* coefficients covered; BLOCK_SIZE for an end of block */
+    uint16_t bias;            /* see `value_of` */
 } symbol;
 
 typedef struct {
-    symbol by_window[WINDOW_SIZE];          /* the codes of at most WINDOW_BITS */
-    uint32_t first_code[MAX_CODE_BITS + 1]; /* by code length */
+    symbol by_window[WINDOW_SIZE];  /* the symbols whose code and sign fit in the window */
+    uint8_t code_bits[WINDOW_SIZE]; /* of those symbols */
+    uint32_t first_code[MAX_CODE_BITS + 1];
     int first_symbol[MAX_CODE_BITS + 1];
     const huffman_spec *spec;
     bool is_dc;
 } huffman_table;
 
-/* False if libjpeg would refuse the table. `spec` must outlive it. */
-bool build_huffman_table(const huffman_spec *spec, bool is_dc, huffman_table *table);
+typedef struct {
+    const huffman_table *dc[MAX_COMPONENTS], *ac[MAX_COMPONENTS]; /* components often share them */
+    huffman_table storage[2][TABLE_SLOTS];
+} huffman_tables;
+
+/* False if libjpeg would refuse one. `header` must outlive them. */
+bool build_huffman_tables(const jpeg_header *header, huffman_tables *tables);
 
 symbol find_long_symbol(const huffman_table *table, uint64_t window);
 
-/* `window` holds the stream's next bits, the first one highest. */
+/* A window: at least 57 bits from `bit` on, the first one highest. Reads 8 bytes. */
+static inline uint64_t peek(const uint8_t *bytes, size_t bit) {
+    uint64_t word;
+    memcpy(&word, bytes + (bit >> 3), sizeof word);
+    return (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? __builtin_bswap64(word) : word) << (bit & 7);
+}
+
 static inline symbol find_symbol(const huffman_table *table, uint64_t window) {
     symbol found = table->by_window[window >> (64 - WINDOW_BITS)];
     return __builtin_expect(found.bits, 1) ? found : find_long_symbol(table, window);
+}
+
+/* Read as one number, a symbol's bits differ from its value by a constant that depends only on its code and sign. */
+static inline int16_t value_of(uint64_t window, size_t bits, uint16_t bias) {
+    return (int16_t)((window >> (-bits & 63)) + bias);
 }
 
 #endif

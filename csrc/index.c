@@ -2,58 +2,99 @@
 
 #include <stdlib.h>
 
+#include "stuffing.h"
 #include "survey.h"
 
 enum {
-    /* Makes the index at most 4% of the file, and a seek a walk over 125 bytes on average. */
-    SCAN_BYTES_PER_CHECKPOINT = 250,
+    /* Makes the index at most 4% of the file. A cut decodes half of this in vain for each row. */
+    SCAN_BYTES_PER_CHECKPOINT = 200,
     /* Below this, building the survey's tables takes longer than it saves. */
     MIN_SURVEYED_BYTES = 8192,
 };
 
-typedef struct __attribute__((packed)) {
+typedef struct {
     uint32_t bit;
-    int16_t dc[MAX_COMPONENTS];
-} checkpoint;
+    int dc[MAX_COMPONENTS];
+} cursor;
 
-typedef struct __attribute__((packed)) {
-    uint32_t spacing;
-    checkpoint checkpoints[];
-} seek_index;
+/* Translates rising positions in the unstuffed scan to positions in the stored one. */
+typedef struct {
+    span rest;
+    stretch current;
+    size_t bytes_before;
+} locator;
 
-static size_t index_size(const jpeg_header *header, uint32_t spacing) {
-    return sizeof(seek_index) + ((header->mcu_count - 1) / spacing + 1) * sizeof(checkpoint);
+static size_t stored_bit(const jpeg_header *header, locator *self, uint32_t bit) {
+    while (bit / 8 >= self->bytes_before + self->current.data.size && self->rest.size) {
+        self->bytes_before += self->current.data.size;
+        self->current = next_stretch(&self->rest);
+    }
+    return (size_t)(self->current.data.data - header->scan.data) * 8 + (bit - self->bytes_before * 8);
+}
+
+static uint64_t make_checkpoint(size_t bit, const int *dc) {
+    uint64_t checkpoint = bit;
+    for (int component = MAX_COMPONENTS - 1; component >= 0; component--)
+        checkpoint = checkpoint << DC_BITS | (uint64_t)(dc[component] + DC_OFFSET);
+    return checkpoint;
+}
+
+static inline bool read_dc(const scan *source, int component, cursor *at) {
+    uint64_t window = peek(source->bytes, at->bit);
+    symbol found = find_symbol(source->tables.dc[component], window);
+    at->dc[component] += value_of(window, found.bits, found.bias);
+    at->bit += found.bits;
+    return found.bits && at->dc[component] >= -DC_OFFSET && at->dc[component] < DC_OFFSET;
+}
+
+static bool walk_mcu(const scan *source, cursor *at) {
+    for (int block = 0; block < source->header->blocks_in_mcu; block++) {
+        int component = source->header->block_component[block];
+        if (!read_dc(source, component, at)) return false;
+        for (int coefficient = 1; coefficient < BLOCK_SIZE;) {
+            symbol found = find_symbol(source->tables.ac[component], peek(source->bytes, at->bit));
+            if (!found.bits) return false;
+            at->bit += found.bits;
+            coefficient += found.advance;
+        }
+    }
+    return at->bit <= source->bit_count;
 }
 
 static bool jump_mcu(const scan *source, const uint32_t *block_bits, cursor *at) {
     int blocks = source->header->blocks_in_mcu;
     for (int block = 0; block < blocks; block++) {
-        int component = source->header->block_component[block];
-        uint32_t bit = block_bits[block];
-        if (!read_dc(source, component, &bit, &at->dc[component])) return false;
+        at->bit = block_bits[block];
+        if (!read_dc(source, source->header->block_component[block], at)) return false;
     }
     at->bit = surveyed_bit(block_bits[blocks]);
-    at->mcu++;
     return true;
 }
 
 static bool record_checkpoints(const scan *source, survey *hints, seek_index *index) {
-    checkpoint *next = index->checkpoints;
+    const jpeg_header *header = source->header;
+    locator stored = {header->scan, {{header->scan.data, 0}, STUFFED_BYTE}, 0};
     cursor at = {0};
-    for (uint32_t due = 0; at.mcu < source->header->mcu_count;) {
-        if (at.mcu == due) {
-            *next++ = (checkpoint){at.bit, {(int16_t)at.dc[0], (int16_t)at.dc[1], (int16_t)at.dc[2]}};
-            due += index->spacing;
+    uint32_t checkpoints = 0, restarts = 0;
+    for (uint32_t mcu = 0; mcu < header->mcu_count; mcu++) {
+        if (mcu == checkpoints * index->spacing)
+            index->checkpoints[checkpoints++] = make_checkpoint(stored_bit(header, &stored, at.bit), at.dc);
+        if (restarts < source->restart_count && mcu == (restarts + 1) * header->restart_interval) {
+            at = (cursor){.bit = (at.bit + 7) & ~7u};
+            if (at.bit != source->restarts[restarts++]) return false;
         }
-        if (!take_restart(source, &at)) return false;
         const uint32_t *block_bits = hints ? surveyed_mcu(hints, at.bit) : NULL;
         if (!(block_bits ? jump_mcu(source, block_bits, &at) : walk_mcu(source, &at))) return false;
     }
     return true;
 }
 
+static size_t index_size(const jpeg_header *header, uint32_t spacing) {
+    return sizeof(seek_index) + checkpoint_count(header, spacing) * sizeof(uint64_t);
+}
+
 span build_index(const jpeg_header *header) {
-    scan *source = open_scan(header, SIZE_MAX);
+    scan *source = read_scan(header);
     if (!source) return (span){NULL, 0};
     uint32_t scan_bytes = source->bit_count / 8;
     uint32_t spacing = (header->mcu_count - 1) / (scan_bytes / SCAN_BYTES_PER_CHECKPOINT + 1) + 1;
@@ -65,35 +106,13 @@ span build_index(const jpeg_header *header) {
         free(index);
         index = NULL;
     }
-    close_survey(hints);
-    close_scan(source);
+    free(hints);
+    free(source);
     return (span){(const uint8_t *)index, index ? size : 0};
 }
 
-bool index_fits(span index, const jpeg_header *header) {
-    if (!header->cuttable || index.size < sizeof(seek_index)) return false;
-    uint32_t spacing = ((const seek_index *)index.data)->spacing;
-    return spacing > 0 && index.size == index_size(header, spacing);
-}
-
-static size_t checkpoint_count(span index) { return (index.size - sizeof(seek_index)) / sizeof(checkpoint); }
-
-size_t scan_bytes_before(span index, uint32_t mcu) {
-    const seek_index *fields = (const seek_index *)index.data;
-    size_t after = mcu / fields->spacing + 1;
-    return after < checkpoint_count(index) ? fields->checkpoints[after].bit / 8 + 1 : SIZE_MAX;
-}
-
-bool seek(const scan *source, span index, uint32_t mcu, cursor *at) {
-    const seek_index *fields = (const seek_index *)index.data;
-    uint32_t nearest = mcu / fields->spacing;
-    if (nearest >= checkpoint_count(index)) nearest = (uint32_t)checkpoint_count(index) - 1;
-    if (nearest * fields->spacing > at->mcu) {
-        checkpoint point = fields->checkpoints[nearest];
-        if (point.bit > source->bit_count) return false;
-        *at = (cursor){nearest * fields->spacing, point.bit, {point.dc[0], point.dc[1], point.dc[2]}};
-    }
-    while (at->mcu < mcu)
-        if (!take_restart(source, at) || !walk_mcu(source, at)) return false;
-    return true;
+const seek_index *as_index(span bytes, const jpeg_header *header) {
+    const seek_index *index = (const seek_index *)bytes.data;
+    if (!header->cuttable || bytes.size < sizeof *index || index->spacing == 0) return NULL;
+    return bytes.size == index_size(header, index->spacing) ? index : NULL;
 }

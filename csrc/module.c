@@ -5,7 +5,7 @@
 
 #include "arena.h"
 #include "cut.h"
-#include "index.h"
+#include "file.h"
 
 /* Files and indexes arrive as `bytes` ("y#"), which no other thread can change while the GIL is released. */
 static span span_of(const char *data, Py_ssize_t size) { return (span){(const uint8_t *)data, (size_t)size}; }
@@ -26,7 +26,9 @@ static PyObject *py_probe(PyObject *Py_UNUSED(module), PyObject *args) {
     jpeg_header header;
     if (!PyArg_ParseTuple(args, "y#", &data, &size)) return NULL;
     if (!parse_header(span_of(data, size), &header)) Py_RETURN_NONE;
-    return Py_BuildValue("(ii)N", header.width, header.height, PyBool_FromLong(header.cuttable));
+    if (!header.cuttable) return Py_BuildValue("(ii)O", header.width, header.height, Py_None);
+    return Py_BuildValue("(ii)(iiiy#)", header.width, header.height, header.blocks_in_mcu, header.luma_across,
+                         header.luma_down, header.quantisers, (Py_ssize_t)sizeof header.quantisers);
 }
 
 static PyObject *py_build_index(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -41,25 +43,17 @@ static PyObject *py_build_index(PyObject *Py_UNUSED(module), PyObject *args) {
     return take_bytes(index);
 }
 
-static PyObject *py_cut(PyObject *Py_UNUSED(module), PyObject *args) {
-    const char *data, *index;
-    Py_ssize_t size, index_size;
-    jpeg_header header;
-    box wanted, covered;
-    if (!PyArg_ParseTuple(args, "y#y#(iiii)", &data, &size, &index, &index_size, &wanted.left, &wanted.top,
-                          &wanted.right, &wanted.bottom))
-        return NULL;
-    if (!parse_header(span_of(data, size), &header)) Py_RETURN_NONE;
-    if (wanted.left < 0 || wanted.left >= wanted.right || wanted.right > header.width || wanted.top < 0 ||
-        wanted.top >= wanted.bottom || wanted.bottom > header.height)
-        return PyErr_Format(PyExc_ValueError, "box (%d, %d, %d, %d) must be non-empty and inside the %dx%d image",
-                            wanted.left, wanted.top, wanted.right, wanted.bottom, header.width, header.height);
-    span file;
+static PyObject *py_read_file(PyObject *Py_UNUSED(module), PyObject *name) {
+    PyObject *encoded;
+    if (!PyUnicode_FSConverter(name, &encoded)) return NULL;
+    const char *path = PyBytes_AsString(encoded);
+    span content;
     Py_BEGIN_ALLOW_THREADS
-    file = cut_jpeg(&header, span_of(index, index_size), wanted, &covered);
+    content = read_file(path);
     Py_END_ALLOW_THREADS
-    if (!file.data) Py_RETURN_NONE;
-    return Py_BuildValue("Nii", take_bytes(file), covered.left, covered.top);
+    PyObject *result = content.data ? take_bytes(content) : PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, name);
+    Py_DECREF(encoded);
+    return result;
 }
 
 /* Consumes `view`. The arena stays valid while the GIL is held, as the caller's arguments keep its owner alive. */
@@ -102,13 +96,22 @@ static PyObject *py_arena_used(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyMethodDef methods[] = {
     {"probe", py_probe, METH_VARARGS, NULL},
     {"build_index", py_build_index, METH_VARARGS, NULL},
-    {"cut", py_cut, METH_VARARGS, NULL},
+    {"read_file", py_read_file, METH_O, NULL},
     {"arena_find", py_arena_find, METH_VARARGS, NULL},
     {"arena_add", py_arena_add, METH_VARARGS, NULL},
     {"arena_used", py_arena_used, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+static int add_constants(PyObject *module) {
+    PyObject *address = PyLong_FromSize_t((size_t)cut);
+    int status = PyModule_AddObjectRef(module, "CUT_ADDRESS", address);
+    Py_XDECREF(address);
+    return status;
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_constants}, {0, NULL}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods, .m_slots = slots};
 
 PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }

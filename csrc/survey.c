@@ -57,14 +57,15 @@ struct survey {
 static void build_steps(const huffman_table *first, const huffman_table *ac, int max_lead, step *steps) {
     for (int window = 0; window < WINDOW_SIZE;) {
         symbol found = first->by_window[window];
-        int bits = found.bits, advance = found.advance, seen = bits ? found.code_bits : WINDOW_BITS;
+        int bits = found.bits, advance = found.advance, seen = first->code_bits[window];
         while (bits && bits < WINDOW_BITS && advance <= max_lead) {
-            found = ac->by_window[(window << bits) & (WINDOW_SIZE - 1)];
-            if (!found.bits || bits + found.code_bits > WINDOW_BITS) {
+            int rest = (window << bits) & (WINDOW_SIZE - 1);
+            seen = bits + ac->code_bits[rest];
+            if (seen > WINDOW_BITS) {
                 seen = WINDOW_BITS;
                 break;
             }
-            seen = bits + found.code_bits;
+            found = ac->by_window[rest];
             bits += found.bits;
             advance += found.advance;
         }
@@ -79,8 +80,8 @@ static void build_states(survey *self) {
     const jpeg_header *header = source->header;
     int owner[MAX_COMPONENTS]; /* the two chroma components usually share their tables */
     for (int component = 0; component < header->components; component++) {
-        const huffman_table *dc = source->dc[component], *ac = source->ac[component];
-        bool shared = component > 0 && dc == source->dc[component - 1] && ac == source->ac[component - 1];
+        const huffman_table *dc = source->tables.dc[component], *ac = source->tables.ac[component];
+        bool shared = component > 0 && dc == source->tables.dc[component - 1] && ac == source->tables.ac[component - 1];
         owner[component] = shared ? owner[component - 1] : component;
         if (shared) continue;
         build_steps(dc, ac, MAX_LEAD, self->steps[component][FROM_DC]);
@@ -115,7 +116,7 @@ static walker begin_mcu(const survey *self, uint32_t *record, uint32_t bit) {
 
 static __attribute__((noinline)) step rare_step(survey *self, lane *part, walker now) {
     const scan *source = self->source;
-    const huffman_table *table = (now.at->begins_block ? source->dc : source->ac)[now.at->component];
+    const huffman_table *table = (now.at->begins_block ? source->tables.dc : source->tables.ac)[now.at->component];
     symbol found = find_long_symbol(table, peek(source->bytes, now.bit));
     if (found.bits) return (step){found.bits, found.advance};
     if (!part->finished) *current_mcu(self, part, now.record) |= UNUSABLE;
@@ -197,8 +198,6 @@ survey *survey_scan(const scan *source) {
     }
     return self;
 }
-
-void close_survey(survey *self) { free(self); }
 
 const uint32_t *surveyed_mcu(survey *self, uint32_t bit) {
     size_t blocks = (size_t)self->source->header->blocks_in_mcu;

@@ -9,7 +9,7 @@ _EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow"}
 
 def require(module: str) -> Any:
     try:
-        return importlib.import_module(module)
+        return sys.modules.get(module) or importlib.import_module(module)
     except ModuleNotFoundError as error:
         package = module.partition(".")[0]
         if error.name != package:

@@ -12,8 +12,8 @@ from fastvision.image.plan import Held
 
 def open_image(path: str | os.PathLike[str]) -> DeferredImage:
     """`PIL.Image.open(path).convert("RGB")`, deferred. Damage raises an OSError that names the file."""
-    with open(path, "rb", buffering=0) as file:
-        return decode_image(file.readall(), os.fspath(path))
+    name = os.fspath(path)
+    return decode_image(_native.read_file(name), name)
 
 
 def decode_image(data: bytes, name: str = "the image") -> DeferredImage:
@@ -22,8 +22,8 @@ def decode_image(data: bytes, name: str = "the image") -> DeferredImage:
     if header is None:
         pixels, info = pillow.decode_rgb(data, name)
         return DeferredImage(Held(pixels), info.copy)
-    size, cuttable = header
-    source = Jpeg(data, name, size, cuttable)
+    size, layout = header
+    source = Jpeg(data, name, size, layout)
     if Image.MAX_IMAGE_PIXELS and size[0] * size[1] > Image.MAX_IMAGE_PIXELS:
         source.read_info()  # Pillow warns or refuses
     return DeferredImage(source, source.read_info)

@@ -12,13 +12,12 @@ import numpy as np
 
 from fastvision.frameworks import is_tensor, require
 from fastvision.image import arrays
-from fastvision.loaders.pool import BufferPool
+from fastvision.loaders.pool import shared_pool
 
 Output = Literal["torch", "numpy"]
 Path = tuple[Any, ...]  # the keys that lead to a field of a sample
 
 _FLOAT32 = np.dtype(np.float32)
-_IDLE_BUFFERS = 32  # enough for several batches of multi-crop samples
 _MIN_POOLED_BYTES = 1024  # a sample's smaller arrays, such as boxes and labels, are stacked at the end
 
 
@@ -41,7 +40,7 @@ class Assembly:
     """What the batches of a loader share: recycled memory, and where float images went in earlier samples."""
 
     def __init__(self) -> None:
-        self.pool = BufferPool(_IDLE_BUFFERS)
+        self.pool = shared_pool()
         self.float_fields: dict[Path, tuple[int, ...]] = {}
         self.writes_in_place = True
 

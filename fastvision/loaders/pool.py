@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 _ALIGNMENT = 64  # lets TensorFlow use a batch without copying it
+_MAX_IDLE = 32  # enough for several batches of multi-crop samples
 
 
 class BufferPool:
@@ -17,11 +18,11 @@ class BufferPool:
     There is no lock, as finalizers run at any point of any thread, and a fork could inherit one held.
     """
 
-    def __init__(self, max_idle: int) -> None:
-        self._idle: deque[memoryview] = deque(maxlen=max_idle)
+    def __init__(self) -> None:
+        self._idle: deque[memoryview] = deque(maxlen=_MAX_IDLE)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, (self._idle.maxlen,)
+        return shared_pool, ()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
@@ -39,6 +40,16 @@ class BufferPool:
                     return buffer
                 self._idle.appendleft(buffer)
         return None
+
+
+_pools: weakref.WeakSet[BufferPool] = weakref.WeakSet()
+
+
+def shared_pool() -> BufferPool:
+    """Training and validation loaders take turns, so they share buffers. These are freed with the last loader."""
+    pool = next(iter(_pools), None) or BufferPool()
+    _pools.add(pool)
+    return pool
 
 
 def _allocate(size: int) -> memoryview:

@@ -7,6 +7,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from fastvision.image.kernels import simd
+
 # Height x width x channels (1 or 3). Each row's bytes are adjacent; the rows may lie at any stride.
 Pixels: TypeAlias = NDArray[np.uint8]
 
@@ -26,6 +28,17 @@ helper: Callable[[Callable[..., Any]], Any] = numba.njit(error_model="numpy")
 @inlined
 def round_up(value: int, step: int) -> int:
     return (value + step - 1) // step * step
+
+
+@inlined
+def clipped(vector: Any) -> Any:
+    return simd.minimum(simd.maximum(vector, 0), 255)
+
+
+@inlined
+def levels(vector: Any) -> Any:
+    """Whole numbers as bytes, clipped."""
+    return simd.convert(clipped(vector), np.uint8)
 
 
 @helper

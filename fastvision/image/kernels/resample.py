@@ -8,7 +8,7 @@ from numba import int32, intp
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import PIXELS, Pixels, at_least, helper, inlined, kernel, round_up
+from fastvision.image.kernels.common import PIXELS, Pixels, at_least, helper, inlined, kernel, levels, round_up
 from fastvision.image.kernels.simd import TILE_COLUMNS, TILE_ROWS
 
 LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = FILTERS = (1, 2, 3, 4, 5)  # Pillow's codes
@@ -87,8 +87,7 @@ def _weighted(source: Pixels, offset: int, weight: int) -> Any:
 
 @inlined
 def _store_levels(out: Pixels, at: int, total: Any) -> None:
-    levels = (total + (1 << (_PRECISION - 1))) >> _PRECISION
-    simd.store(out, at, simd.convert(simd.minimum(simd.maximum(levels, 0), 255), np.uint8))
+    simd.store(out, at, levels((total + (1 << (_PRECISION - 1))) >> _PRECISION))
 
 
 @inlined

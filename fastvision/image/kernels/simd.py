@@ -113,6 +113,41 @@ def split3(typing: Any, vector: Any) -> Any:
     return types.UniTuple(Vector(vector.dtype, vector.lanes // 3), 3)(vector), build
 
 
+def _joined(builder: Any, vectors: Sequence[Any]) -> Any:
+    """Of two, three or four vectors; a missing fourth is undefined."""
+    if len(vectors) > 2:
+        return _joined(builder, [_joined(builder, vectors[:2]), _joined(builder, [vectors[2], vectors[-1]])])
+    return _shuffle(builder, *vectors, range(2 * vectors[0].type.count))  # type: ignore[call-arg]
+
+
+def _arrangement(lanes_of: Callable[[int, int], Sequence[int]]) -> Any:
+    def typer(typing: Any, vectors: Any) -> Any:
+        lanes = lanes_of(vectors.count, vectors.dtype.lanes)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            joined = _joined(builder, cgutils.unpack_tuple(builder, args[0]))
+            return _shuffle(builder, joined, joined, lanes)
+
+        return Vector(vectors.dtype.dtype, len(lanes))(vectors), build
+
+    return intrinsic(typer)
+
+
+# Both make one vector of a tuple of them.
+concatenate = _arrangement(lambda count, lanes: range(count * lanes))
+interleave = _arrangement(lambda count, lanes: [part * lanes + lane for lane in range(lanes) for part in range(count)])
+
+
+@intrinsic
+def any_above(typing: Any, vector: Any, limit: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        above = _compare(builder, vector.dtype, ">", args[0], _as_vector(context, builder, args[1], limit, vector))
+        bits = builder.bitcast(above, ir.IntType(vector.lanes))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(vector, limit), build
+
+
 def _transpose_squares(builder: Any, rows: list[Any]) -> list[Any]:
     """Transposes each 16x16 square of 16 byte vectors: four perfect shuffles, none of which crosses 128 bits."""
     lanes = TILE_COLUMNS
@@ -205,5 +240,7 @@ _lanewise(operator.sub, _instruction("fsub", "sub", "sub"))
 _lanewise(operator.mul, _instruction("fmul", "mul", "mul"))
 _lanewise(operator.truediv, _instruction("fdiv", "sdiv", "udiv"))
 _lanewise(operator.rshift, _instruction("", "ashr", "lshr"))
+_lanewise(operator.lshift, _instruction("", "shl", "shl"))
+_lanewise(operator.or_, _instruction("", "or_", "or_"))
 _lanewise(minimum, _extreme("<"))
 _lanewise(maximum, _extreme(">"))

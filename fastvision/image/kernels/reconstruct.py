@@ -1,0 +1,176 @@
+"""From a cut's DCT coefficients to RGB, with the integer arithmetic of libjpeg's defaults, so that every bit agrees.
+
+In between, samples are kept as *strips*: [block of the MCU, row of the block, 8 * MCU number + column of the block].
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import int32
+from numpy.typing import NDArray
+
+from fastvision.image.kernels import simd
+from fastvision.image.kernels.common import Pixels, clipped, helper, inlined, levels
+
+GROUP_MCUS = 16  # as in csrc/cut.h
+BLOCK_STRIDE = 64 * GROUP_MCUS
+_LANES = 16
+
+# libjpeg-turbo computes parts of the transform in 16 bits. Below this sum of a column's magnitudes they cannot
+# overflow; blocks that come from 8-bit samples stay under 2,897 before quantisation.
+_MAX_COLUMN_SUM = 2947
+
+
+@inlined
+def _transform(x0: Any, x1: Any, x2: Any, x3: Any, x4: Any, x5: Any, x6: Any, x7: Any, offset: int) -> Any:
+    """The 8-point inverse DCT of Loeffler, Ligtenberg and Moschytz, with 13-bit constants, plus `offset`."""
+    rotation = (x2 + x6) * 4433
+    outer, inner = rotation + x2 * 6270, rotation - x6 * 15137
+    total, difference = ((x0 + x4) << 13) + offset, ((x0 - x4) << 13) + offset
+    even0, even1, even2, even3 = total + outer, difference + inner, difference - inner, total - outer
+
+    shared = (x1 + x3 + x5 + x7) * 9633
+    from37, from15 = shared - (x3 + x7) * 16069, shared - (x1 + x5) * 3196
+    from17, from35 = (x1 + x7) * 7373, (x3 + x5) * 20995
+    odd0, odd1 = x1 * 12299 - from17 + from15, x3 * 25172 - from35 + from37
+    odd2, odd3 = x5 * 16819 - from35 + from15, x7 * 2446 - from17 + from37
+    return even0 + odd0, even1 + odd1, even2 + odd2, even3 + odd3, even3 - odd3, even2 - odd2, even1 - odd1, even0 - odd0
+
+
+@inlined
+def _dequantised(coefficients: Any, start: int, quantisers: Any, table: int, at: int) -> Any:
+    values = simd.convert(simd.load(coefficients, start + at * GROUP_MCUS, GROUP_MCUS), int32)
+    return values * quantisers[np.uintp(table + at)]
+
+
+@inlined
+def _size(vector: Any) -> Any:
+    return simd.maximum(vector, 0 - vector)
+
+
+@inlined
+def _transform_columns(coefficients: Any, start: int, quantisers: Any, table: int, work: Any) -> bool:
+    out_of_range = False
+    for column in range(8):
+        x0 = _dequantised(coefficients, start, quantisers, table, column)
+        x1 = _dequantised(coefficients, start, quantisers, table, column + 8)
+        x2 = _dequantised(coefficients, start, quantisers, table, column + 16)
+        x3 = _dequantised(coefficients, start, quantisers, table, column + 24)
+        x4 = _dequantised(coefficients, start, quantisers, table, column + 32)
+        x5 = _dequantised(coefficients, start, quantisers, table, column + 40)
+        x6 = _dequantised(coefficients, start, quantisers, table, column + 48)
+        x7 = _dequantised(coefficients, start, quantisers, table, column + 56)
+        sizes = _size(x0) + _size(x1) + _size(x2) + _size(x3) + _size(x4) + _size(x5) + _size(x6) + _size(x7)
+        out_of_range |= simd.any_above(sizes, _MAX_COLUMN_SUM)
+        results = _transform(x0, x1, x2, x3, x4, x5, x6, x7, 1 << 10)
+        for row in range(8):
+            simd.store(work, (8 * row + column) * GROUP_MCUS, results[row] >> 11)
+    return out_of_range
+
+
+@inlined
+def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
+    return clipped(a >> 18) | (clipped(b >> 18) << 8) | (clipped(c >> 18) << 16) | (clipped(d >> 18) << 24)
+
+
+@inlined
+def _transform_rows(work: Any, words: Any, start: int, stride: int) -> None:
+    for row in range(8):
+        at = 8 * row * GROUP_MCUS
+        y = _transform(
+            simd.load(work, at, GROUP_MCUS),
+            simd.load(work, at + GROUP_MCUS, GROUP_MCUS),
+            simd.load(work, at + 2 * GROUP_MCUS, GROUP_MCUS),
+            simd.load(work, at + 3 * GROUP_MCUS, GROUP_MCUS),
+            simd.load(work, at + 4 * GROUP_MCUS, GROUP_MCUS),
+            simd.load(work, at + 5 * GROUP_MCUS, GROUP_MCUS),
+            simd.load(work, at + 6 * GROUP_MCUS, GROUP_MCUS),
+            simd.load(work, at + 7 * GROUP_MCUS, GROUP_MCUS),
+            (128 << 18) + (1 << 17),
+        )
+        halves = _four_samples(y[0], y[1], y[2], y[3]), _four_samples(y[4], y[5], y[6], y[7])
+        simd.store(words, start + row * stride, simd.interleave(halves))
+
+
+@helper
+def inverse_dct(coefficients: NDArray[np.int16], quantisers: Any, first_mcu: int, mcus: int, strips: Any) -> bool:
+    """Writes whole groups of MCUs. False if a block is so far out of range that libjpeg-turbo might differ."""
+    blocks = len(strips)
+    words = strips.view(np.int32)
+    stride = words.shape[2]
+    work = np.empty(BLOCK_STRIDE + _LANES, np.int32)
+    work = work[(-work.ctypes.data & 63) // 4 :]
+    out_of_range = False
+    for mcu in range(0, mcus, GROUP_MCUS):
+        for block in range(blocks):
+            component = max(block - blocks + 3, 0) if blocks > 1 else 0
+            start = (mcu // GROUP_MCUS * blocks + block) * BLOCK_STRIDE
+            out_of_range |= _transform_columns(coefficients, start, quantisers, 64 * component, work)
+            _transform_rows(work, words, 8 * block * stride + 2 * (first_mcu + mcu), stride)
+    return not out_of_range
+
+
+@inlined
+def _samples(strips: Any, at: int) -> Any:
+    return simd.convert(simd.load(strips, at, _LANES), int32)
+
+
+@inlined
+def _store_rgb(out: Pixels, at: int, luma: Any, blue: Any, red: Any) -> None:
+    base, blue, red = (luma << 16) + (1 << 15), blue - 128, red - 128
+    channels = base + red * 91881, base - blue * 22554 - red * 46802, base + blue * 116130
+    simd.store(out, at, simd.interleave((levels(channels[0] >> 16), levels(channels[1] >> 16), levels(channels[2] >> 16))))
+
+
+@inlined
+def _row_start(strips: Any, block: int, blocks_down: int, row: int, columns: int) -> int:
+    """Of a component's row; its blocks in an MCU are a square, starting at `block`."""
+    block += row // 8 % blocks_down * blocks_down
+    return (8 * block + row % 8) * strips.shape[2] + row // (8 * blocks_down) * columns * 8
+
+
+@inlined
+def _blend_rows(strips: Any, near: int, far: int, width: int, blended: Any) -> None:
+    """Three parts of the nearer row and one of the farther, from element 1 on, with the edges repeated."""
+    for x in range(0, width, _LANES):
+        simd.store(blended, 1 + x, _samples(strips, near + x) * 3 + _samples(strips, far + x))
+    blended[0], blended[width + 1] = blended[1], blended[width]
+
+
+@inlined
+def _upsampled(blended: Any, x: int, even_bias: int, odd_bias: int) -> Any:
+    near = simd.load(blended, x + 1, 8) * 3
+    even, odd = near + simd.load(blended, x, 8) + even_bias, near + simd.load(blended, x + 2, 8) + odd_bias
+    return simd.interleave((even, odd)) >> 4
+
+
+@helper
+def to_rgb(strips: Any, across: int, down: int, columns: int, width: int, height: int, top: int, out: Pixels) -> None:
+    """Fills `out`, whose width is a multiple of 16, with the rows from `top` on.
+
+    An MCU has `across` x `down` luma blocks. The strips cover `columns` MCUs a row, and `width` x `height` pixels.
+    """
+    blocks, plane, chroma_width = len(strips), 8 * strips.shape[2], (width + 1) // 2
+    blue_row, red_row = np.zeros(8 * columns + 2 * _LANES, np.int32), np.zeros(8 * columns + 2 * _LANES, np.int32)
+    even_bias, odd_bias = (8, 7) if down == 2 else (4, 8)
+    for y in range(top, top + len(out)):
+        luma, at = _row_start(strips, 0, down, y, columns), (y - top) * out.strides[0]
+        if blocks == 1:
+            for x in range(0, width, _LANES):
+                grey = simd.load(strips, luma + x, _LANES)
+                simd.store(out, at + 3 * x, simd.interleave((grey, grey, grey)))
+        elif across == 1:
+            for x in range(0, width, _LANES):
+                blue, red = _samples(strips, luma + plane + x), _samples(strips, luma + 2 * plane + x)
+                _store_rgb(out, at + 3 * x, _samples(strips, luma + x), blue, red)
+        else:
+            near = far = _row_start(strips, blocks - 2, 1, y // down, columns)
+            if down == 2:
+                neighbour = min(max(y // 2 + (1 if y % 2 else -1), 0), (height - 1) // 2)
+                far = _row_start(strips, blocks - 2, 1, neighbour, columns)
+            _blend_rows(strips, near, far, chroma_width, blue_row)
+            _blend_rows(strips, near + plane, far + plane, chroma_width, red_row)
+            for x in range(0, chroma_width, 8):
+                both = simd.concatenate((simd.load(strips, luma + x, 8), simd.load(strips, luma + plane + x, 8)))
+                blue, red = _upsampled(blue_row, x, even_bias, odd_bias), _upsampled(red_row, x, even_bias, odd_bias)
+                _store_rgb(out, at + 6 * x, simd.convert(both, int32), blue, red)
