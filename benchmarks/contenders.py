@@ -1,4 +1,4 @@
-"""Each loader under test. A builder takes (folder, recipe, cores, **setting) and returns a function that runs one epoch.
+"""The loaders under test. A builder takes (folder, recipe, cores, **setting) and returns a function for one epoch.
 
 Every one delivers normalised float32 batches of 224x224 images, and decodes every file in every epoch.
 """
@@ -37,7 +37,9 @@ def data_loader(dataset: Any, workers: int, persistent: bool = True) -> Epoch:
 
     torch.set_num_threads(1)
     persistent = persistent and workers > 0
-    return images_of(torch.utils.data.DataLoader(dataset, BATCH, True, num_workers=workers, persistent_workers=persistent))
+    return images_of(
+        torch.utils.data.DataLoader(dataset, BATCH, True, num_workers=workers, persistent_workers=persistent)
+    )
 
 
 def files_in(folder: Path) -> list[str]:
@@ -168,7 +170,9 @@ def turboloader(folder: Path, recipe: str, cores: int) -> Epoch:
         for number, path in enumerate(files_in(folder)):
             tar.add(path, f"{number}.jpg")
     options = {"image_size": 224, "output_format": "pytorch", "train_aug": recipe == "train"}
-    return images_of(turboloader.DataLoader(str(archive), BATCH, cores, True, turboloader.ImageNetNormalize(), **options))
+    return images_of(
+        turboloader.DataLoader(str(archive), BATCH, cores, True, turboloader.ImageNetNormalize(), **options)
+    )
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def through_channels(array: np.ndarray, function: Callable[[Image.Image, int], I
     if array.dtype.kind != "f" and not np.array_equal(working, array):
         raise ValueError(f"This {array.dtype} array has values beyond 32 bits. Convert it to floats first.")
     planes = np.moveaxis(with_channels(working), 2, 0)
-    result = np.dstack([function(Image.fromarray(plane), channel) for channel, plane in enumerate(planes)])
+    result = np.dstack([np.asarray(function(Image.fromarray(plane), number)) for number, plane in enumerate(planes)])
     if array.dtype.kind in "iu":
         result = result.clip(np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
     return result.astype(array.dtype).reshape(result.shape[: array.ndim])

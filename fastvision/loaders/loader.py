@@ -25,6 +25,8 @@ class Loader:
     It is not a DataLoader subclass, as Lightning would then shard it a second time.
     """
 
+    batch_sampler = None  # Lightning looks for one wherever there is a `sampler`
+
     def __init__(
         self,
         dataset: Any,

@@ -9,7 +9,9 @@ from torch.overrides import TorchFunctionMode
 from fastvision import randomness
 
 _METHODS = "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial normal_ random_ uniform_"
-_FUNCTIONS = "bernoulli binomial multinomial normal poisson rand randint randn randperm _sample_dirichlet _standard_gamma"
+_FUNCTIONS = (
+    "bernoulli binomial multinomial normal poisson rand randint randn randperm _sample_dirichlet _standard_gamma"
+)
 _LIKE = {torch.rand_like: torch.Tensor.uniform_, torch.randn_like: torch.Tensor.normal_}
 _RANDOM = frozenset(
     [getattr(torch.Tensor, name) for name in _METHODS.split()] + [getattr(torch, name) for name in _FUNCTIONS.split()]

@@ -100,7 +100,7 @@ def borders(padding: Any, padding_mode: str) -> tuple[int, int, int, int]:
         raise ValueError(f"padding_mode={padding_mode!r}: use one of {', '.join(PADDING_MODES)}")
     if type(padding) is int:
         return padding, padding, padding, padding
-    sides = [padding] if isinstance(padding, Real) else list(numbers("padding", padding, (1, 2, 4)))
+    sides: list[Any] = [padding] if isinstance(padding, Real) else list(numbers("padding", padding, (1, 2, 4)))
     if not all(isinstance(side, Integral) for side in sides):
         raise TypeError(f"padding={padding!r}: it must be whole numbers of pixels")
     left, top, right, bottom = map(int, sides * (4 // len(sides)))

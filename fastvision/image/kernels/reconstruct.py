@@ -34,7 +34,16 @@ def _transform(x0: Any, x1: Any, x2: Any, x3: Any, x4: Any, x5: Any, x6: Any, x7
     from17, from35 = (x1 + x7) * 7373, (x3 + x5) * 20995
     odd0, odd1 = x1 * 12299 - from17 + from15, x3 * 25172 - from35 + from37
     odd2, odd3 = x5 * 16819 - from35 + from15, x7 * 2446 - from17 + from37
-    return even0 + odd0, even1 + odd1, even2 + odd2, even3 + odd3, even3 - odd3, even2 - odd2, even1 - odd1, even0 - odd0
+    return (
+        even0 + odd0,
+        even1 + odd1,
+        even2 + odd2,
+        even3 + odd3,
+        even3 - odd3,
+        even2 - odd2,
+        even1 - odd1,
+        even0 - odd0,
+    )
 
 
 @inlined
@@ -119,7 +128,9 @@ def _samples(strips: Any, at: int) -> Any:
 def _store_rgb(out: Pixels, at: int, luma: Any, blue: Any, red: Any) -> None:
     base, blue, red = (luma << 16) + (1 << 15), blue - 128, red - 128
     channels = base + red * 91881, base - blue * 22554 - red * 46802, base + blue * 116130
-    simd.store(out, at, simd.interleave((levels(channels[0] >> 16), levels(channels[1] >> 16), levels(channels[2] >> 16))))
+    simd.store(
+        out, at, simd.interleave((levels(channels[0] >> 16), levels(channels[1] >> 16), levels(channels[2] >> 16)))
+    )
 
 
 @inlined

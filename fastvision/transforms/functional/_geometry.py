@@ -78,7 +78,9 @@ def center_crop(img: Any, output_size: Size) -> Any:
     """A smaller image is padded with zeros."""
     _, height, width = get_dimensions(img)
     crop_height, crop_width = _arguments.pair("output_size", output_size)
-    top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in (height - crop_height, width - crop_width))
+    top, left = (
+        round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in (height - crop_height, width - crop_width)
+    )
     if crop_height > height or crop_width > width:
         img = pad(img, [max(side, 0) for side in (-left, -top, crop_width + left - width, crop_height + top - height)])
     return crop(img, max(top, 0), max(left, 0), crop_height, crop_width)
@@ -131,12 +133,14 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
     """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). Negative ones crop."""
     borders = _arguments.borders(padding, padding_mode)
     colour = pillow_fill(fill, img) if padding_mode == "constant" else 0
-    if result := padded(img, borders, padding_mode, colour):
-        return result
+    if deferred := padded(img, borders, padding_mode, colour):
+        return deferred
     if padding_mode == "constant":
         return ImageOps.expand(img, borders, colour)
     array = _pad_array(pad, np.asarray(img), borders, 0, padding_mode)
-    result = Image.fromarray(array) if img.mode == "1" else Image.frombytes(img.mode, array.shape[1::-1], array.tobytes())
+    result = (
+        Image.fromarray(array) if img.mode == "1" else Image.frombytes(img.mode, array.shape[1::-1], array.tobytes())
+    )
     if img.palette:
         result.putpalette(img.palette)
     return result

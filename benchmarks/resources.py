@@ -1,0 +1,55 @@
+"""Start-up time, and memory over epochs: python -m benchmarks.resources FOLDER"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+import fastvision
+from benchmarks.contenders import BATCH, image_folder
+from benchmarks.harness import print_table, read_jpegs, write_unseen_copies
+
+FIRST_BATCH = """
+import fastvision
+from fastvision import transforms as T
+steps = T.Compose([T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.{convert}(), T.Normalize(0.5, 0.25)])
+next(iter(fastvision.loaders.Loader(fastvision.datasets.ImageFolder(sys.argv[1], steps), 64, True)))
+"""
+STARTS = {
+    "import fastvision": ("", "import fastvision"),
+    "import to first batch, NumPy": ("", FIRST_BATCH.format(convert="ToArray")),
+    "import to first batch, torch already imported": ("import torch", FIRST_BATCH.format(convert="ToTensor")),
+    "import to first batch, with torch's import": ("", FIRST_BATCH.format(convert="ToTensor")),
+}
+
+
+def seconds(setup: str, code: str, folder: Path) -> float:
+    script = f"import sys, time\n{setup}\nstart = time.perf_counter()\n{code}\nprint(time.perf_counter() - start)"
+    runs = [float(subprocess.check_output([sys.executable, "-c", script, folder])) for _ in range(6)]
+    return median(runs[1:])  # the first may compile the kernels
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--images", type=int, default=2048)
+    parser.add_argument("--epochs", type=int, default=20)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = write_unseen_copies(read_jpegs(options.folder, options.images), options.images, Path(temporary))
+        print_table(["Start", "seconds"], [[name, f"{seconds(*STARTS[name], folder):.3f}"] for name in STARTS])
+
+        loader = fastvision.loaders.Loader(image_folder(fastvision, folder, "train"), BATCH, shuffle=True)
+        rows = []
+        for epoch in range(1, options.epochs + 1):
+            peak = max(psutil.Process().memory_info().rss for _ in loader)
+            rows.append([epoch, peak >> 20, f"{fastvision.image.arena.shared_arena().used_bytes / 2**20:.1f}"])
+        print_table(["Epoch", "peak resident MB", "of which index"], [*rows[:2], *rows[4::5]])
+
+
+if __name__ == "__main__":
+    main()

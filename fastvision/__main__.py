@@ -1,0 +1,3 @@
+from fastvision.cli import main
+
+main()

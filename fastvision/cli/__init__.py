@@ -1,0 +1,25 @@
+"""The `fastvision` command. Each subcommand is a module with `configure(parser)` and `run(options)`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import fastvision
+from fastvision.cli import demo
+
+_COMMANDS = {"demo": demo}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="fastvision", description=fastvision.__doc__)
+    parser.add_argument("--version", action="version", version=fastvision.__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        command.configure(subparsers.add_parser(name, help=command.__doc__, description=command.__doc__))
+    options = parser.parse_args(arguments)
+    try:
+        _COMMANDS[options.command].run(options)
+    except (OSError, ValueError, ModuleNotFoundError) as error:
+        sys.exit(f"fastvision {options.command}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,41 @@
+import numpy as np
+import torch
+
+from fastvision import randomness, transforms
+from fastvision.datasets import ImageFolder
+from tests.pictures import MEAN, STD
+
+
+class Draws:
+    """Each sample is its index and a random number, as a transform would draw it."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return index, randomness.generator().random()
+
+
+def pairs(loader):
+    """The (index, random number) of each sample of each batch."""
+    return [list(zip(indices.tolist(), draws.tolist(), strict=True)) for indices, draws in loader]
+
+
+def indices(loader):
+    return [[index for index, _ in batch] for batch in pairs(loader)]
+
+
+def flat(batches):
+    return [sample for batch in batches for sample in batch]
+
+
+def training_set(folder, *extra, convert=transforms.ToTensor):
+    steps = [transforms.RandomResizedCrop(32), transforms.RandomHorizontalFlip(), convert()]
+    return ImageFolder(folder, transforms.Compose([*steps, transforms.Normalize(MEAN, STD), *extra]))
+
+
+def images(loader):
+    return torch.cat([torch.as_tensor(np.asarray(batch[0])) for batch in loader])
