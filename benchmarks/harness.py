@@ -1,5 +1,6 @@
 """What the benchmarks share: processes that take turns on the same cores, working copies of a folder, and tables."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -17,6 +18,13 @@ import simplejpeg
 QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONWARNINGS": "ignore"}
 # Keeps glibc from returning memory between batches, which spares a loader its page faults.
 TUNED_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(4 << 30)}
+
+
+def keep_freed_memory() -> None:
+    """TUNED_MALLOC for this process. Otherwise a time depends on what the code before it freed."""
+    m_trim_threshold, m_mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+    ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
 
 
 class Player:

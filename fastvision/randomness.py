@@ -10,6 +10,7 @@ import sys
 import threading
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from fastvision.ranks import current_place
@@ -32,6 +33,9 @@ class Generator(random.Random):
     def up_to(self, highest: int) -> int:
         """Uniform from 0 to `highest`, both included."""
         return self.getrandbits(64) * (highest + 1) >> 64
+
+    def for_arrays(self) -> np.random.Generator:
+        return np.random.Generator(np.random.SFC64(self.getrandbits(64)))
 
 
 class _Current(threading.local):

@@ -2,6 +2,5 @@
 
 from fastvision.image.deferred import DeferredImage, defer, render_all
 from fastvision.image.files import decode_image, open_image
-from fastvision.image.operations import padded
 
-__all__ = ["DeferredImage", "decode_image", "defer", "open_image", "padded", "render_all"]
+__all__ = ["DeferredImage", "decode_image", "defer", "open_image", "render_all"]

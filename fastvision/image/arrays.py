@@ -1,16 +1,16 @@
 """Between images and NumPy arrays."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from fastvision.image.deferred import DeferredImage, defer
-from fastvision.image.kernels import convert
-from fastvision.image.kernels.common import Pixels
-from fastvision.image.kernels.convert import Floats
+from fastvision.image.kernels import blur, convert
+from fastvision.image.kernels.common import Floats, Pixels
 from fastvision.image.plan import Held, with_channels
 
 Statistics = tuple[Floats, Floats]  # mean and standard deviation, one of each for every channel
@@ -63,13 +63,47 @@ def normalized_planes(planes: Floats, statistics: Statistics) -> Floats:
     return normalized
 
 
+def image_over(pixels: np.ndarray, kind: type[DeferredImage] = DeferredImage) -> DeferredImage:
+    """It shares the array's memory, so the array must not change while the image is in use."""
+    return kind(Held(with_channels(pixels)))
+
+
 def through_image(array: np.ndarray, function: Callable[[Image.Image], Image.Image]) -> np.ndarray:
     """Applies a function on images to an 8-bit array of up to four channels. The result is a new array."""
-    result = function(DeferredImage(Held(with_channels(array))) if is_pixels(array) else Image.fromarray(array))
+    result = function(image_over(array) if is_pixels(array) else Image.fromarray(array))
     pixels = with_channels(np.array(result)) if (fast := rendered(result)) is None else fast
     if not (pixels.flags.c_contiguous and pixels.flags.writeable) or np.may_share_memory(pixels, array):
         pixels = pixels.copy()
     return pixels[:, :, 0] if array.ndim == 2 and pixels.shape[2] == 1 else pixels
+
+
+def interleaved(planes: np.ndarray) -> Pixels:
+    """8-bit channels x height x width as pixels: a view if they already lie together."""
+    pixels = planes.transpose(1, 2, 0)
+    return pixels if pixels.strides[1:] == (len(planes), 1) else with_channels(cv2.merge(list(planes)))
+
+
+def planar(pixels: Pixels) -> np.ndarray:
+    """A channels x height x width copy."""
+    planes = np.empty((pixels.shape[2], *pixels.shape[:2]), np.uint8)
+    cv2.split(pixels, list(planes))
+    return planes
+
+
+def blurred(array: np.ndarray, sizes: Sequence[int], sigmas: Sequence[float]) -> np.ndarray:
+    """A Gaussian blur of an array of any type and number of channels. Sizes and sigmas are across, then down."""
+    weights = map(blur.gaussian_weights, sizes, sigmas)
+    result = blur.blur_floats(np.ascontiguousarray(with_channels(array), np.float32), *weights).reshape(array.shape)
+    return (result if array.dtype.kind == "f" else result.round()).astype(array.dtype, copy=False)
+
+
+def mixed(images: Iterable[Any], weights: Iterable[float]) -> Pixels:
+    """The weighted sum of pixels of one shape, rounded down."""
+    total = None
+    for pixels, weight in zip(images, weights, strict=True):
+        total = np.zeros(pixels.shape, np.float32) if total is None else total
+        convert.add_weighted(pixels, weight, total)
+    return total.astype(np.uint8)  # type: ignore[union-attr]
 
 
 def through_channels(array: np.ndarray, function: Callable[[Image.Image, int], Image.Image]) -> np.ndarray:

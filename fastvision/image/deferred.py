@@ -3,22 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from fastvision.image import geometry, pillow
+from fastvision.image import colour, filters, geometry, pillow
 from fastvision.image.jpeg import Jpeg
+from fastvision.image.kernels import tone
+from fastvision.image.kernels.common import PILLOW, TENSOR, Pixels
 from fastvision.image.kernels.resample import FILTERS
 from fastvision.image.plan import Held, Plan
 
 _MAX_DEPTH = 64  # rendering recurses
+_MATRIX_SIZES = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 
 
 class DeferredImage(Image.Image):
-    """An L or RGB image whose `crop`, `resize` and `transpose` extend a plan instead of computing pixels.
+    """An L or RGB image whose geometry, `point`, `convert` and blurs extend a plan instead of computing pixels.
 
     Everything else is Pillow's own code, which makes the plan render. That code may draw on the image, so from then on
     `plan` is None and the image is an ordinary one.
     """
+
+    maths = PILLOW  # a subclass may stand for a tensor
 
     # What `Image.__init__` would set, which costs a microsecond a step.
     _im: Any = None
@@ -36,7 +42,7 @@ class DeferredImage(Image.Image):
         """An image with this one's `info` and another plan."""
         if plan.depth > _MAX_DEPTH:
             plan = Held(plan.render())
-        return DeferredImage(plan, self._read_info if self._info is None else self._info.copy().copy)
+        return type(self)(plan, self._read_info if self._info is None else self._info.copy().copy)
 
     @property
     def info(self) -> dict[Any, Any]:
@@ -80,9 +86,24 @@ class DeferredImage(Image.Image):
 
     def resize(self, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None) -> Image.Image:
         filter_code = Image.Resampling.BICUBIC if resample is None else resample
-        if self.plan and box is None and reducing_gap is None and filter_code in FILTERS and _is_size(size):
-            return self.derive(geometry.Resize(self.plan, (int(size[0]), int(size[1])), int(filter_code)))
+        if self.plan and box is None and reducing_gap is None and _is_size(size):
+            width, height = int(size[0]), int(size[1])
+            if filter_code in FILTERS:
+                return self.derive(geometry.Resize(self.plan, (width, height), int(filter_code)))
+            matrix = self._size[0] / width, 0, 0, 0, self._size[1] / height, 0
+            if filter_code == 0 and (plan := filters.projection(self.plan, (width, height), matrix, 0, None)):
+                return self.derive(plan)
         return super().resize(size, resample, box, reducing_gap)
+
+    def transform(
+        self, size: Any, method: Any, data: Any = None, resample: Any = 0, fill: Any = 1, fillcolor: Any = None
+    ) -> Image.Image:
+        is_matrix = isinstance(method, int) and data is not None and len(data) == _MATRIX_SIZES.get(method)  # type: ignore[call-overload]
+        if self.plan and is_matrix and _is_size(size) and _is_colour(fillcolor, self.plan.channels):
+            plan = filters.projection(self.plan, (int(size[0]), int(size[1])), data, resample, fillcolor, self.maths)
+            if plan:
+                return self.derive(plan)
+        return super().transform(size, method, data, resample, fill, fillcolor)
 
     def transpose(self, method: Any) -> Image.Image:
         plan = self.plan
@@ -95,14 +116,35 @@ class DeferredImage(Image.Image):
     def convert(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Image.Image:
         if mode == self._mode and not args and not kwargs:
             return self.copy()
+        if self.plan and mode in ("L", "RGB") and not (args or kwargs or "transparency" in self.info):
+            return self.derive(colour.grey(self.plan, 1 if mode == "L" else 3, self.maths))
         return super().convert(mode, *args, **kwargs)
+
+    def point(self, lut: Any, mode: str | None = None) -> Image.Image:
+        if self.plan and mode is None and not isinstance(lut, Image.ImagePointHandler):
+            levels = [lut(level) for level in range(256)] * self.plan.channels if callable(lut) else lut
+            if len(levels) == 256 * self.plan.channels:
+                return self.derive(colour.LookUp(self.plan, _table(levels)))
+        return super().point(lut, mode)
+
+    def filter(self, filter: Any) -> Image.Image:
+        plan = self.plan and filters.pillow_blur(self.plan, filter)
+        return self.derive(plan) if plan else super().filter(filter)
+
+    def histogram(self, mask: Any = None, extrema: Any = None) -> list[int]:
+        if self.plan and mask is None:
+            return tone.histogram(self._hold(self.plan)).ravel().tolist()
+        return super().histogram(mask, extrema)
 
     def tobytes(self, encoder_name: str = "raw", *args: Any) -> bytes:
         # NumPy reads images through this.
         if self.plan and encoder_name == "raw" and not args:
-            self.plan = Held(self.plan.render())
-            return self.plan.render().tobytes()
+            return self._hold(self.plan).tobytes()
         return super().tobytes(encoder_name, *args)
+
+    def _hold(self, plan: Plan) -> Pixels:
+        self.plan = Held(plan.render())
+        return self.plan.render()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Image.Image) or type(other) not in (Image.Image, DeferredImage):
@@ -113,9 +155,29 @@ class DeferredImage(Image.Image):
         return Image.Image, (), self.__getstate__()
 
 
+class TensorImage(DeferredImage):
+    """Stands for a uint8 tensor, so its steps round as torchvision's functions on tensors do."""
+
+    maths = TENSOR
+
+
 def _is_size(size: Any) -> bool:
     """Anything else is for Pillow to refuse."""
     return len(size) == 2 and all(hasattr(side, "__index__") and 0 < side < 1 << 24 for side in size)
+
+
+def _is_colour(fill: Any, channels: int) -> bool:
+    """Anything else, such as a name, is for Pillow to read."""
+    levels = fill if isinstance(fill, tuple) else (fill,)
+    return fill is None or (len(levels) == channels and all(isinstance(level, int) for level in levels))
+
+
+def _table(levels: Any) -> Pixels:
+    try:
+        table = np.frombuffer(bytes(list(levels)), np.uint8)
+    except (TypeError, ValueError):
+        table = np.clip([round(level) for level in levels], 0, 255).astype(np.uint8)
+    return table.reshape(1, -1, 256).transpose(0, 2, 1).copy()
 
 
 def defer(image: Image.Image) -> Image.Image:

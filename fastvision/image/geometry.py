@@ -66,11 +66,11 @@ class Resize(CostlyStep):
 
 
 class Border(Step):
-    """Surrounds the image with one colour."""
+    """Puts the image's top left corner at `corner` of a canvas of one colour."""
 
-    def __init__(self, source: Plan, borders: Box, colour: tuple[int, ...]) -> None:
-        super().__init__(source, _bordered_size(source, borders))
-        self._left, self._top, self._colour = *borders[:2], colour
+    def __init__(self, source: Plan, corner: tuple[int, int], size: tuple[int, int], colour: tuple[int, ...]) -> None:
+        super().__init__(source, size)
+        self._left, self._top, self._colour = *corner, colour
 
     def pixels(self, box: Box) -> Pixels:
         left, top, right, bottom = shifted(box, -self._left, -self._top)
@@ -88,7 +88,7 @@ class Extend(CostlyStep):
     _MODES = {"edge": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101, "symmetric": cv2.BORDER_REFLECT}  # noqa: RUF012
 
     def __init__(self, source: Plan, borders: Box, mode: str) -> None:
-        super().__init__(source, _bordered_size(source, borders))
+        super().__init__(source, bordered_size(source, borders))
         self._borders, self._mode = borders, self._MODES[mode]
 
     def compute(self, box: Box) -> Pixels:
@@ -96,5 +96,9 @@ class Extend(CostlyStep):
         return view(with_channels(cv2.copyMakeBorder(self.source.render(), top, bottom, left, right, self._mode)), box)
 
 
-def _bordered_size(source: Plan, borders: Box) -> tuple[int, int]:
+def clipped_colour(fill: float | tuple[float, ...]) -> tuple[int, ...]:
+    return tuple(min(max(int(level), 0), 255) for level in (fill if isinstance(fill, tuple) else (fill,)))
+
+
+def bordered_size(source: Plan, borders: Box) -> tuple[int, int]:
     return source.width + borders[0] + borders[2], source.height + borders[1] + borders[3]

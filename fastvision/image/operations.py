@@ -1,18 +1,84 @@
 """Deferred steps for which Pillow's Image has no method. Each returns None for an image that it cannot defer."""
 
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
 from PIL import Image
 
-from fastvision.image import geometry
+from fastvision.image import colour, filters, geometry
 from fastvision.image.deferred import DeferredImage, defer
-from fastvision.image.plan import Box
+from fastvision.image.kernels import blur, tone, warp
+from fastvision.image.kernels.colour import HUE, SATURATION
+from fastvision.image.kernels.common import Floats, Pixels
+from fastvision.image.plan import Box, Held, Plan, Whole
 
 
-def padded(image: Image.Image, borders: Box, mode: str, colour: int | tuple[int, ...]) -> DeferredImage | None:
-    if mode != "constant":
-        image = defer(image)
-    if not isinstance(image, DeferredImage) or not image.plan or min(borders) < 0:
+def _operation(step: Callable[..., Plan | None]) -> Callable[..., DeferredImage | None]:
+    """From a function of a plan and its arithmetic to one of an image."""
+
+    @functools.wraps(step)
+    def apply(image: Image.Image, *args: Any) -> DeferredImage | None:
+        deferred: Any = defer(image)
+        source = getattr(deferred, "plan", None)
+        plan = source and step(source, deferred.maths, *args)
+        return plan and deferred.derive(plan)
+
+    return apply
+
+
+@_operation
+def padded(source: Plan, _: int, borders: Box, mode: str, fill: int | tuple[int, ...]) -> Plan | None:
+    if min(borders) < 0:
         return None
     if mode != "constant":
-        return image.derive(geometry.Extend(image.plan, borders, mode))
-    levels = tuple(min(max(level, 0), 255) for level in (colour if isinstance(colour, tuple) else (colour,)))
-    return image.derive(geometry.Border(image.plan, borders, levels))
+        return geometry.Extend(source, borders, mode)
+    return geometry.Border(source, borders[:2], geometry.bordered_size(source, borders), geometry.clipped_colour(fill))
+
+
+@_operation
+def adjusted(source: Plan, maths: int, kind: int, amount: float) -> Plan:
+    if source.channels == 1 and kind in (SATURATION, HUE):
+        return source
+    return colour.Adjust(source, (kind, float(amount)), source.channels, maths)
+
+
+@_operation
+def greyed(source: Plan, maths: int, channels: int) -> Plan:
+    return colour.grey(source, channels, maths)
+
+
+@_operation
+def looked_up(source: Plan, _: int, table: Pixels) -> Plan:
+    return colour.LookUp(source, table)
+
+
+@_operation
+def equalized(source: Plan, _: int) -> Plan:
+    pixels = source.render()
+    return colour.LookUp(Held(pixels), tone.equalizing_table(pixels))
+
+
+@_operation
+def stretched(source: Plan, maths: int) -> Plan:
+    pixels = source.render()
+    return colour.LookUp(Held(pixels), tone.stretching_table(pixels, maths))
+
+
+@_operation
+def sharpened(source: Plan, maths: int, factor: float) -> Plan:
+    return source if min(source.width, source.height) < 3 else Whole(source, blur.sharpen, float(factor), maths)
+
+
+@_operation
+def blurred(source: Plan, _: int, sizes: Sequence[int], sigmas: Sequence[float]) -> Plan:
+    """Sizes and sigmas are across, then down."""
+    return Whole(source, blur.blur, *map(blur.gaussian_weights, sizes, sigmas))
+
+
+@_operation
+def displaced(source: Plan, _: int, field: Floats, filter_code: int, fill: Any) -> Plan | None:
+    if filter_code not in (warp.NEAREST, warp.BILINEAR) or not filters.can_warp(source):
+        return None
+    # Computed now, as the field belongs to the caller.
+    return Held(filters.displacement(source, field, filter_code, fill).render())

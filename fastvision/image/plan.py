@@ -5,7 +5,8 @@ every step, decoding included. Steps round as Pillow does, so a chain gives what
 """
 
 from abc import ABC, abstractmethod
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -61,6 +62,10 @@ class CostlyStep(Step):
     @abstractmethod
     def compute(self, box: Box) -> Pixels: ...
 
+    @property
+    def is_computed(self) -> bool:
+        return self._whole is not None
+
     def pixels(self, box: Box) -> Pixels:
         if self._whole is None:
             whole = (0, 0, self.width, self.height)
@@ -69,6 +74,21 @@ class CostlyStep(Step):
                 return self.compute(box)
             self._whole = self.compute(whole)
         return view(self._whole, box)
+
+
+class Whole(CostlyStep):
+    """`function(the whole source, *arguments)`"""
+
+    _asked = True
+
+    def __init__(
+        self, source: Plan, function: Callable[..., Pixels], *arguments: Any, size: tuple[int, int] | None = None
+    ) -> None:
+        super().__init__(source, size)
+        self.function, self._arguments = function, arguments
+
+    def compute(self, box: Box) -> Pixels:
+        return self.function(self.source.render(), *self._arguments)
 
 
 def view(pixels: Pixels, box: Box) -> Pixels:

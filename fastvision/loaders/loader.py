@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from fastvision import cores
+from fastvision.checks import check_whole
 from fastvision.frameworks import require
 from fastvision.loaders.collate import Assembly, BatchFormat, Collator, CustomCollator, Output
 from fastvision.loaders.order import Step
@@ -51,9 +52,9 @@ class Loader:
     ) -> None:
         if not hasattr(dataset, "__getitem__"):
             raise TypeError(f"dataset must support dataset[index], which {type(dataset).__name__} does not")
-        _check_whole("batch_size", batch_size, 1)
-        _check_whole("num_workers", num_workers or 0, 0)
-        _check_whole("prefetch_factor", 1 if prefetch_factor is None else prefetch_factor, 1)
+        check_whole("batch_size", batch_size, 1)
+        check_whole("num_workers", num_workers or 0, 0)
+        check_whole("prefetch_factor", 1 if prefetch_factor is None else prefetch_factor, 1)
         if timeout < 0:
             raise ValueError(f"timeout={timeout}: give seconds, or 0 for no limit")
         if output not in (None, "torch", "numpy"):
@@ -174,11 +175,6 @@ class _Batches(Iterator[Any]):
         self._upcoming = None
         self._jobs.clear()
         self._stop()
-
-
-def _check_whole(name: str, value: Any, lowest: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < lowest:
-        raise ValueError(f"{name}={value!r}: it must be a whole number, {lowest} or more")
 
 
 def _place(rank: int | None, world_size: int | None) -> Place | None:

@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from fastvision.checks import check_whole
+
 
 @dataclass(frozen=True)
 class FitResult:
@@ -17,8 +19,7 @@ def fit(module: Any, loader: Any, val_loader: Any = None, *, num_processes: int 
     The loader's batch size is that of each process. `options` are `ckpt_path` and the arguments of Lightning's Trainer,
     such as `max_epochs`.
     """
-    if isinstance(num_processes, bool) or not isinstance(num_processes, int) or num_processes < 1:
-        raise ValueError(f"num_processes={num_processes!r}: it must be a whole number, 1 or more")
+    check_whole("num_processes", num_processes, 1)
     for package in ("pytorch_lightning", "lightning.pytorch"):
         if package in sys.modules and isinstance(module, sys.modules[package].LightningModule):
             from fastvision.train.lightning import fit_module

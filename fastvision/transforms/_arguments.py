@@ -76,6 +76,13 @@ def positive_pair(name: str, size: Any) -> Sequence[int]:
     return sides
 
 
+def interval(name: str, value: Any, lowest: float, highest: float) -> tuple[float, float]:
+    low, high = numbers(name, value, (2,))
+    if not lowest <= low <= high <= highest:
+        raise ValueError(f"{name}={value!r}: it must be (min, max), within {lowest} to {highest}")
+    return low, high
+
+
 def check_probability(p: float) -> None:
     if not 0 <= p <= 1:
         raise ValueError(f"p={p!r}: a probability must be between 0 and 1")

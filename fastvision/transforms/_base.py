@@ -1,8 +1,7 @@
 """What all transform classes share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 from fastvision import randomness
 from fastvision.transforms._arguments import check_probability
@@ -20,6 +19,8 @@ def transform(cls: type[T]) -> type[T]:
 class Transform:
     """A plain callable. As with torchvision's modules, a subclass overrides `forward`."""
 
+    _separator = ", "
+
     def __call__(self, *inputs: Any, **named_inputs: Any) -> Any:
         return self.forward(*inputs, **named_inputs)
 
@@ -31,19 +32,25 @@ class Transform:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in self._shown().items())})"
+        shown = self._separator.join(f"{name}={value}" for name, value in self._shown().items())
+        return f"{type(self).__name__}({shown})"
 
 
-@transform
 class Sometimes(Transform):
-    """Applies a function with probability `p`."""
+    """Applies `_apply` with probability `p`, which the subclass lists among its arguments."""
 
-    _apply: ClassVar[Callable[[Any], Any]]
-
-    p: float = 0.5
+    p: float
 
     def __post_init__(self) -> None:
         check_probability(self.p)
 
+    def _apply(self, img: Any) -> Any:
+        raise NotImplementedError
+
     def forward(self, img: Any) -> Any:
-        return type(self)._apply(img) if randomness.generator().random() < self.p else img
+        return self._apply(img) if randomness.generator().random() < self.p else img
+
+
+@transform
+class EvenOdds(Sometimes):
+    p: float = 0.5

@@ -9,7 +9,7 @@ from fastvision import randomness
 from fastvision.transforms import _arguments
 from fastvision.transforms import functional as F
 from fastvision.transforms._arguments import Fill, InterpolationMode, Size
-from fastvision.transforms._base import Sometimes, Transform, transform
+from fastvision.transforms._base import EvenOdds, Transform, transform
 from fastvision.transforms.functional._geometry import check_resize
 
 
@@ -46,6 +46,39 @@ class CenterCrop(_Sized):
 
     def forward(self, img: Any) -> Any:
         return F.center_crop(img, self.size)
+
+
+class FiveCrop(_Sized):
+    """A tuple of the four corners and the centre, each (height, width)."""
+
+    def forward(self, img: Any) -> tuple[Any, ...]:
+        return F.five_crop(img, self.size)
+
+
+@transform
+class TenCrop(_Sized):
+    """`FiveCrop` of the image and of its mirror image."""
+
+    vertical_flip: bool = False
+
+    def forward(self, img: Any) -> tuple[Any, ...]:
+        return F.ten_crop(img, self.size, self.vertical_flip)
+
+
+@transform
+class Pad(Transform):
+    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom)."""
+
+    padding: Size
+    fill: Fill = 0
+    padding_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        _arguments.borders(self.padding, self.padding_mode)
+        _arguments.check_fill(self.fill)
+
+    def forward(self, img: Any) -> Any:
+        return F.pad(img, self.padding, self.fill, self.padding_mode)
 
 
 @transform
@@ -141,13 +174,13 @@ class RandomResizedCrop(_Sized):
         return super()._shown() | ranges | {"interpolation": self.interpolation.value}
 
 
-class RandomHorizontalFlip(Sometimes):
+class RandomHorizontalFlip(EvenOdds):
     """Mirrors left to right with probability `p`."""
 
-    _apply = F.hflip
+    _apply = staticmethod(F.hflip)
 
 
-class RandomVerticalFlip(Sometimes):
+class RandomVerticalFlip(EvenOdds):
     """Turns upside down with probability `p`."""
 
-    _apply = F.vflip
+    _apply = staticmethod(F.vflip)

@@ -5,12 +5,14 @@ import ctypes
 import io
 import mmap
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps, ImageStat
 
 from fastvision.image import DeferredImage, arrays, decode_image, defer, jpeg
+from fastvision.transforms import functional as F
 from tests.native.jpeg_files import random_box
 from tests.pictures import assert_same, encoded, noise, photograph, stripes
 
@@ -60,6 +62,17 @@ def fenced(pixels, at_end):
     return result
 
 
+KERNEL_STEPS = [
+    *(F.invert, F.autocontrast, F.equalize, F.rgb_to_grayscale),
+    *(
+        partial(step, **{name: 1.5})
+        for step, name in ((F.adjust_contrast, "contrast_factor"), (F.adjust_sharpness, "sharpness_factor"))
+    ),
+    partial(F.gaussian_blur, kernel_size=9),
+    *(partial(F.affine, angle=3, translate=(1, 1), scale=0.7, shear=0, interpolation=mode) for mode in (0, 2, 3)),
+]
+
+
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 def test_kernels_read_nothing_outside_their_input(mode, at_end):
@@ -68,6 +81,8 @@ def test_kernels_read_nothing_outside_their_input(mode, at_end):
         pixels = fenced(np.atleast_3d(np.asarray(image)), at_end)
         assert_same(arrays.float_planes(pixels).transpose(1, 2, 0), pixels / np.float32(255))
         assert_same(arrays.float_pixels(pixels), pixels / np.float32(255))
+        for step in KERNEL_STEPS:
+            assert_same(step(pixels), step(pixels.copy()))
         for target in ((9, 9), (90, 2), (size[0], 60)):
             resized = arrays.through_image(pixels, lambda image, target=target: image.resize(target))
             assert_same(resized, np.atleast_3d(np.asarray(image.resize(target))))
@@ -87,6 +102,16 @@ OPERATIONS = {
     "thumbnail": thumbnail,
     "rotate": lambda image: image.rotate(90, expand=True),
     "convert": lambda image: image.convert("HSV"),
+    "grey and back": lambda image: image.convert("L").convert("RGB"),
+    "point": lambda image: image.point(lambda level: level * 1.5 - 20),
+    "point by channel": lambda image: image.point(lambda level: 255 - level).point([*range(256), *[7] * 512]),
+    "histogram": lambda image: image.histogram(),
+    "equalize": ImageOps.equalize,
+    "nearest resize": lambda image: image.resize((77, 301), 0),
+    "affine": lambda image: image.transform((90, 70), 0, (1, 0.3, 4, 0.1, 2, -9), fillcolor=(1, 2, 300)),
+    "named fill": lambda image: image.rotate(9, fillcolor="red"),
+    "extent": lambda image: image.transform((90, 70), 1, (0, 0, 50, 50)),
+    "wide blur": lambda image: image.filter(ImageFilter.GaussianBlur(20)),
     "split": lambda image: image.split()[1],
     "filter": lambda image: image.filter(ImageFilter.EDGE_ENHANCE),
     "enhance": lambda image: ImageEnhance.Contrast(image).enhance(1.3),
@@ -104,6 +129,13 @@ OPERATIONS = {
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_pillows_own_operations(name):
     assert_same(*(OPERATIONS[name](image.transpose(0)) for image in both()))
+
+
+@pytest.mark.parametrize("kind", [ImageFilter.GaussianBlur, ImageFilter.BoxBlur])
+@pytest.mark.parametrize("radius", [0, 0.1, 0.47, 1, 1.93, (3.3, 0), 8])
+def test_pillows_blurs(kind, radius):
+    for image in (photograph(90, 70), stripes(64, 64), noise(17, 11), noise(1, 40).convert("L")):
+        assert_same(defer(image).filter(kind(radius)), image.filter(kind(radius)))
 
 
 def test_equality_and_info():

@@ -12,7 +12,12 @@ from fastvision.image.kernels import simd
 # Height x width x channels (1 or 3). Each row's bytes are adjacent; the rows may lie at any stride.
 Pixels: TypeAlias = NDArray[np.uint8]
 
+Floats: TypeAlias = NDArray[np.float32]
+
 PIXELS = numba.types.Array(numba.uint8, 3, "A", readonly=True)
+
+# Whose arithmetic a step follows. torchvision rounds differently for PIL images, for tensors, and for tensors in v2.
+PILLOW, TENSOR, TENSOR_V2 = range(3)
 
 
 def kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., Any]], Any]:
@@ -41,13 +46,28 @@ def levels(vector: Any) -> Any:
     return simd.convert(clipped(vector), np.uint8)
 
 
+@inlined
+def blend(base: Any, value: Any, factor: float, maths: int) -> Any:
+    """`factor` of the way from `base` to `value`, as whole levels in floats."""
+    if maths == PILLOW:
+        return simd.floor(clipped(base + (value - base) * factor))
+    return simd.floor(clipped(value * factor + base * np.float32(1 - factor)))
+
+
+@helper
+def with_slack(height: int, width: int, channels: int, dtype: Any) -> Any:
+    """An empty image whose rows may be written in whole vectors, from the top down: each spills into the next."""
+    size = height * width * channels
+    return np.empty(size + 64, dtype)[:size].reshape((height, width, channels))
+
+
 @helper
 def at_least(pixels: Pixels, rows: int, row_bytes: int) -> Pixels:
     """The pixels, copied into a larger array if vector loads would otherwise leave them."""
     height, width, channels = pixels.shape
     if height >= rows and width * channels >= row_bytes:
         return pixels
-    padded = np.zeros((max(height, rows), max(width, round_up(row_bytes, channels) // channels), channels), np.uint8)
+    padded = np.zeros((max(height, rows), max(width, (row_bytes - 1) // channels + 1), channels), pixels.dtype)
     for y in range(height):
         for x in range(width):
             for channel in range(channels):

@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 from numba import boolean, float32, types
-from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import PIXELS, Pixels, inlined, kernel
-
-Floats = NDArray[np.float32]
+from fastvision.image.kernels.common import PIXELS, Floats, Pixels, inlined, kernel
 
 _LANES = 16
 _RGB_LANES = 3 * _LANES
@@ -94,3 +91,16 @@ def normalize_planes(planes: Floats, mean: Floats, std: Floats, out: Floats) -> 
             simd.store(target, at, (simd.load(source, at, _LANES) - mean[channel]) / std[channel])
         for at in range(size - size % _LANES, size):
             target[at] = (source[at] - mean[channel]) / std[channel]
+
+
+@kernel(PIXELS, float32, float32[:, :, ::1])
+def add_weighted(pixels: Pixels, weight: float, total: Floats) -> None:
+    height, width, channels = pixels.shape
+    row_size = width * channels
+    for y in range(height):
+        row = total[y].ravel()
+        for x in range(0, row_size - _LANES + 1, _LANES):
+            levels = simd.convert(simd.load(pixels, y * pixels.strides[0] + x, _LANES), float32)
+            simd.store(row, x, simd.load(row, x, _LANES) + levels * weight)
+        for x in range(row_size - row_size % _LANES, row_size):
+            row[x] += np.float32(pixels[y, x // channels, x % channels]) * weight

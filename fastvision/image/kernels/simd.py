@@ -86,11 +86,28 @@ def end_streaming(typing: Any) -> Any:
 
 
 @intrinsic
+def gather_words(typing: Any, array: Any, offsets: Any) -> Any:
+    """The four bytes at each offset of a byte array, as an int32."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, words = context.make_array(array)(context, builder, args[0]).data, args[1]
+        for lane in map(ir.IntType(32), range(offsets.lanes)):
+            address = builder.gep(first, [builder.zext(builder.extract_element(args[1], lane), cgutils.intp_t)])
+            word = builder.load(builder.bitcast(address, ir.IntType(32).as_pointer()), align=1)
+            words = builder.insert_element(words, word, lane)
+        return words
+
+    return (offsets(array, offsets), build) if offsets.dtype == types.int32 else None
+
+
+@intrinsic
 def convert(typing: Any, vector: Any, number_class: Any) -> Any:
     """Each lane as another type, as C converts it: floats are truncated, and integers wrap."""
-    source, target = vector.dtype, number_class.instance_type
-    if isinstance(source, types.Float):
-        name = "fptosi" if target in types.integer_domain else "fpext" if target > source else "fptrunc"
+    source, target = vector.dtype, number_class.dtype
+    if isinstance(source, types.Float) and isinstance(target, types.Float):
+        name = "fpext" if target > source else "fptrunc"
+    elif isinstance(source, types.Float):
+        name = "fptosi" if target.signed else "fptoui"
     elif isinstance(target, types.Float):
         name = "sitofp" if source.signed else "uitofp"
     else:
@@ -103,6 +120,38 @@ def convert(typing: Any, vector: Any, number_class: Any) -> Any:
 
 
 @intrinsic
+def reinterpret(typing: Any, vector: Any, number_class: Any) -> Any:
+    """The same bits as lanes of another type."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+
+    lanes = vector.lanes * vector.dtype.bitwidth // number_class.dtype.bitwidth
+    return Vector(number_class.dtype, lanes)(vector, number_class), build
+
+
+@intrinsic
+def floor(typing: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name, kind = f"llvm.floor.v{vector.lanes}f{vector.dtype.bitwidth}", args[0].type
+        return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), args)
+
+    return vector(vector), build
+
+
+@intrinsic
+def where(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Lane by lane. One of the two values may be a number."""
+    vector = if_true if isinstance(if_true, Vector) else if_false
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = (_as_vector(context, builder, args[at], signature.args[at], vector) for at in (1, 2))
+        return builder.select(args[0], *values)
+
+    return vector(condition, if_true, if_false), build
+
+
+@intrinsic
 def split3(typing: Any, vector: Any) -> Any:
     """Interleaved RGB as three vectors."""
 
@@ -111,6 +160,22 @@ def split3(typing: Any, vector: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, planes)
 
     return types.UniTuple(Vector(vector.dtype, vector.lanes // 3), 3)(vector), build
+
+
+def _selection(lanes_of: Callable[[int], Sequence[int]]) -> Any:
+    def typer(typing: Any, vector: Any) -> Any:
+        lanes = lanes_of(vector.lanes)
+        return Vector(vector.dtype, len(lanes))(vector), lambda _, builder, __, args: _shuffle(
+            builder, *args * 2, lanes
+        )
+
+    return intrinsic(typer)
+
+
+# For pixels that take four lanes each.
+each_four_times = _selection(lambda count: [lane // 4 for lane in range(4 * count)])
+first_of_four = _selection(lambda count: range(0, count, 4))
+first_three_of_four = _selection(lambda count: [lane for lane in range(count) if lane % 4 < 3])
 
 
 def _joined(builder: Any, vectors: Sequence[Any]) -> Any:
@@ -194,7 +259,7 @@ tile_to_columns = _tile_copy(to_columns=True)
 tile_from_columns = _tile_copy(to_columns=False)
 
 
-def _lanewise(function: Callable[..., Any], emit: Callable[[Any, Any, Any, Any], Any]) -> None:
+def _lanewise(function: Callable[..., Any], emit: Callable[[Any, Any, Any, Any], Any], dtype: Any = None) -> None:
     """Lets `function` take two vectors, or a vector and a number, which is converted to the vector's type."""
 
     @intrinsic
@@ -205,7 +270,7 @@ def _lanewise(function: Callable[..., Any], emit: Callable[[Any, Any, Any, Any],
             operands = [_as_vector(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
             return emit(builder, vector.dtype, *operands)
 
-        return vector(left, right), build
+        return Vector(dtype or vector.dtype, vector.lanes)(left, right), build
 
     @overload(function)
     def choose(left, right):  # type: ignore[no-untyped-def]  # Numba wants the lambda's very signature
@@ -231,6 +296,10 @@ def _extreme(relation: str) -> Any:
     return lambda builder, dtype, a, b: builder.select(_compare(builder, dtype, relation, a, b), a, b)
 
 
+def _relation(relation: str) -> Any:
+    return lambda builder, dtype, left, right: _compare(builder, dtype, relation, left, right)
+
+
 def minimum(left: Any, right: Any) -> Any: ...
 def maximum(left: Any, right: Any) -> Any: ...
 
@@ -241,6 +310,9 @@ _lanewise(operator.mul, _instruction("fmul", "mul", "mul"))
 _lanewise(operator.truediv, _instruction("fdiv", "sdiv", "udiv"))
 _lanewise(operator.rshift, _instruction("", "ashr", "lshr"))
 _lanewise(operator.lshift, _instruction("", "shl", "shl"))
-_lanewise(operator.or_, _instruction("", "or_", "or_"))
+_lanewise(operator.or_, lambda builder, _, left, right: builder.or_(left, right))
+_lanewise(operator.and_, lambda builder, _, left, right: builder.and_(left, right))
+_lanewise(operator.lt, _relation("<"), types.boolean)
+_lanewise(operator.ge, _relation(">="), types.boolean)
 _lanewise(minimum, _extreme("<"))
 _lanewise(maximum, _extreme(">"))

@@ -9,8 +9,15 @@ from PIL import Image
 
 from fastvision.frameworks import is_tensor, require
 from fastvision.image import arrays
-from fastvision.image.kernels.convert import Floats
-from fastvision.transforms.functional._inputs import is_array, not_an_image, with_torchvision
+from fastvision.image.kernels.common import Floats, Pixels
+from fastvision.image.plan import with_channels
+from fastvision.transforms.functional._inputs import (
+    get_image_num_channels,
+    is_array,
+    not_an_image,
+    through_tensor,
+    with_torchvision,
+)
 
 Values = float | Sequence[float]
 
@@ -86,6 +93,41 @@ def pil_to_tensor(pic: Any) -> Any:
     return with_torchvision("pil_to_tensor", pic)
 
 
+def to_pil_image(pic: Any, mode: str | None = None) -> Image.Image:
+    """From a channels-first tensor or a channels-last array. Floats are taken to lie in 0 to 1."""
+    array = pic
+    if is_tensor(pic) and pic.dtype in (require("torch").uint8, require("torch").float32):
+        array = pic.numpy(force=True).transpose(1, 2, 0) if pic.ndim == 3 else pic.numpy(force=True)
+    if is_array(array) and array.size and mode is None and get_image_num_channels(array) <= 4:
+        array = (array * 255).astype(np.uint8) if array.dtype.kind == "f" else array
+        if arrays.is_pixels(array):
+            pixels = arrays.interleaved(with_channels(array).transpose(2, 0, 1))
+            return arrays.image_over(pixels.copy() if np.may_share_memory(pixels, array) else pixels)
+        if array.dtype == np.uint8:
+            return Image.fromarray(array.copy())
+    return with_torchvision("to_pil_image", pic, mode)
+
+
+def convert_image_dtype(image: Any, dtype: Any = None) -> Any:
+    """Rescales between integer ranges, and 0 to 1 for floats. `dtype` is torch's, by default float32."""
+    torch = require("torch")
+    dtype = torch.float32 if dtype is None else dtype
+    if is_array(image):
+        return through_tensor(image, lambda tensor: convert_image_dtype(tensor, dtype))
+    pixels = pixels_in(image) if dtype is torch.float32 else None
+    if pixels is None:
+        return with_torchvision("convert_image_dtype", image, dtype)
+    return torch.from_numpy(arrays.float_planes(pixels))
+
+
+def pixels_in(tensor: Any) -> Pixels | None:
+    """Of an 8-bit grey or RGB tensor that kernels can read; else None."""
+    is_image = is_tensor(tensor) and tensor.ndim == 3 and tensor.shape[0] in (1, 3) and tensor.numel() > 0
+    if is_image and tensor.dtype is require("torch").uint8 and is_readable(tensor):
+        return arrays.interleaved(tensor.numpy())
+    return None
+
+
 def normalize(tensor: Any, mean: Values, std: Values, inplace: bool = False) -> Any:
     """(value - mean) / std for each channel of a float tensor (channels first) or array (channels last)."""
     if isinstance(tensor, np.ndarray):
@@ -93,17 +135,19 @@ def normalize(tensor: Any, mean: Values, std: Values, inplace: bool = False) -> 
     if not is_tensor(tensor):
         raise TypeError(f"Normalize takes a tensor or array, not {type(tensor).__name__}. Put ToTensor before it.")
     torch = require("torch")
-    plain = type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.is_cpu and tensor.ndim == 3
-    if plain and tensor.is_contiguous() and not (inplace or tensor.requires_grad or _is_traced(torch, tensor)):
+    plain = type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.ndim == 3
+    if plain and not inplace and is_readable(tensor) and tensor.is_contiguous():
         statistics = _statistics(mean, std, len(tensor))
         if statistics:
             return torch.from_numpy(arrays.normalized_planes(tensor.numpy(), statistics))
     return with_torchvision("normalize", tensor, mean, std, inplace)
 
 
-def _is_traced(torch: Any, tensor: Any) -> bool:
-    """Tracers, compilers and vmap cannot see through a kernel of ours."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing() or not torch._C._has_storage(tensor)
+def is_readable(tensor: Any) -> bool:
+    """Autograd, tracers, compilers and vmap cannot see through a kernel of ours."""
+    torch = require("torch")
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or not torch._C._has_storage(tensor)
+    return tensor.is_cpu and not (is_traced or tensor.requires_grad)
 
 
 def _normalize_array(array: np.ndarray, mean: Values, std: Values, inplace: bool) -> np.ndarray:

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from fastvision.image import arrays, defer, padded
+from fastvision.image import defer, operations
 from fastvision.transforms import _arguments
 from fastvision.transforms._arguments import Fill, InterpolationMode, Size
 from fastvision.transforms.functional._inputs import (
     Function,
+    each_channel,
     get_dimensions,
     get_image_num_channels,
     image_function,
+    image_like,
     pillow_fill,
 )
 
@@ -30,7 +32,7 @@ def check_resize(size: Size, max_size: int | None) -> Sequence[int]:
     return sides
 
 
-def _resized_size(width: int, height: int, sides: Sequence[int], max_size: int | None) -> tuple[int, int]:
+def resized_size(width: int, height: int, sides: Sequence[int], max_size: int | None) -> tuple[int, int]:
     if len(sides) == 2:
         return sides[1], sides[0]
     short, long = sides[0], int(sides[0] * max(width, height) / min(width, height))
@@ -39,11 +41,7 @@ def _resized_size(width: int, height: int, sides: Sequence[int], max_size: int |
     return (short, long) if width <= height else (long, short)
 
 
-def _each_channel(function: Function, array: np.ndarray, *args: Any, **kwargs: Any) -> np.ndarray:
-    return arrays.through_channels(array, lambda image, _: function(image, *args, **kwargs))
-
-
-@image_function(_each_channel)
+@image_function(each_channel)
 def resize(
     img: Any,
     size: Size,
@@ -53,7 +51,7 @@ def resize(
 ) -> Any:
     """`size` is (height, width), or the shorter side. As in torchvision, only tensors can go without antialiasing."""
     filter_code = _arguments.pillow_filter(interpolation)
-    new_size = _resized_size(*img.size, check_resize(size, max_size), max_size)  # type: ignore[call-arg]
+    new_size = resized_size(*img.size, check_resize(size, max_size), max_size)  # type: ignore[call-arg]
     if new_size == img.size:
         return img
     if antialias is False and filter_code:
@@ -133,17 +131,11 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
     """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). Negative ones crop."""
     borders = _arguments.borders(padding, padding_mode)
     colour = pillow_fill(fill, img) if padding_mode == "constant" else 0
-    if deferred := padded(img, borders, padding_mode, colour):
+    if deferred := operations.padded(img, borders, padding_mode, colour):
         return deferred
     if padding_mode == "constant":
         return ImageOps.expand(img, borders, colour)
-    array = _pad_array(pad, np.asarray(img), borders, 0, padding_mode)
-    result = (
-        Image.fromarray(array) if img.mode == "1" else Image.frombytes(img.mode, array.shape[1::-1], array.tobytes())
-    )
-    if img.palette:
-        result.putpalette(img.palette)
-    return result
+    return image_like(_pad_array(pad, np.asarray(img), borders, 0, padding_mode), img)
 
 
 @image_function(lambda _, array: array[:, ::-1].copy())

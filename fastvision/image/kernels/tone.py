@@ -1,0 +1,126 @@
+"""Look-up tables: applying them, and making those that depend on the image.
+
+A table is itself an image, 1 x 256 x (1 or the image's channels), so two are merged by looking one up in the other.
+"""
+
+import numpy as np
+from numba import intp
+from numpy.typing import NDArray
+
+from fastvision.image.kernels import simd
+from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least, helper, kernel
+
+_LANES = 32
+
+
+@helper
+def _bit_rule(table: Pixels) -> tuple[int, int]:
+    """(last kept level, mask) if the table inverts the levels above the first and applies the second; else mask -1."""
+    mask, kept = 0, -1
+    for level in range(256):
+        mask |= table[0, level, 0]
+    while kept < 255 and table[0, kept + 1, 0] == (kept + 1) & mask:
+        kept += 1
+    for level in range(256):
+        for channel in range(table.shape[2]):
+            if table[0, level, channel] != (level if level <= kept else 255 - level) & mask:
+                return kept, -1
+    return kept, mask
+
+
+@kernel(PIXELS, PIXELS)
+def look_up(pixels: Pixels, table: Pixels) -> Pixels:
+    height, width, channels = pixels.shape
+    out = np.empty(pixels.shape, np.uint8)
+    row_bytes = width * channels
+    kept, mask = _bit_rule(table)
+    if mask >= 0 and row_bytes >= _LANES:  # invert, solarize and posterize, ten times as fast
+        for y in range(height):
+            for step in range(0, row_bytes, _LANES):
+                x = min(step, row_bytes - _LANES)
+                levels = simd.load(pixels, y * pixels.strides[0] + x, _LANES)
+                changed = 255 - levels if kept < 0 else simd.where(kept < levels, 255 - levels, levels)
+                simd.store(out, y * row_bytes + x, changed & mask)
+        return out
+    tables = np.empty(3 * 256, np.uint8)
+    for at in range(3 * 256):
+        tables[at] = table[0, at % 256, min(at // 256, table.shape[2] - 1)]
+    for y in range(height):
+        source, target = pixels[y], out[y].ravel()
+        if channels == 1:
+            for x in range(width):
+                target[x] = tables[source[x, 0]]
+        else:
+            for x in range(width):
+                red, green, blue = tables[source[x, 0]], tables[256 + source[x, 1]], tables[512 + source[x, 2]]
+                target[3 * x], target[3 * x + 1], target[3 * x + 2] = red, green, blue
+    return out
+
+
+@kernel(PIXELS)
+def histogram(pixels: Pixels) -> NDArray[np.int64]:
+    """Channels x 256."""
+    height, width, channels = pixels.shape
+    counts = np.zeros((2, channels, 256), np.int64)  # two, as neighbours are often equal and would wait for each other
+    for y in range(height):
+        row = pixels[y]
+        for x in range(width):
+            counts[x & 1, 0, row[x, 0]] += 1
+            if channels == 3:
+                counts[x & 1, 1, row[x, 1]] += 1
+                counts[x & 1, 2, row[x, 2]] += 1
+    for channel in range(channels):
+        for level in range(256):
+            counts[0, channel, level] += counts[1, channel, level]
+    return counts[0]
+
+
+@kernel(PIXELS)
+def equalizing_table(pixels: Pixels) -> Pixels:
+    counts = histogram(pixels)
+    table = np.empty((1, 256, len(counts)), np.uint8)
+    for channel in range(len(counts)):
+        top = 255
+        while counts[channel, top] == 0:
+            top -= 1
+        step = (pixels.shape[0] * pixels.shape[1] - counts[channel, top]) // 255
+        below = step // 2
+        for level in range(256):
+            table[0, level, channel] = int(min(below / step, 255)) if step else level
+            below += counts[channel, level]
+    return table
+
+
+@helper
+def _stretched(level: int, low: int, high: int, maths: int) -> float:
+    if maths == PILLOW:
+        return level * (255 / (high - low)) - low * (255 / (high - low))
+    above, span = np.float32(level - low), np.float32(high - low)
+    if maths == TENSOR:
+        return float(above * (np.float32(1) / span * np.float32(255)))
+    return float(above / (span * np.float32(1 / 255)))
+
+
+@kernel(PIXELS, intp)
+def stretching_table(pixels: Pixels, maths: int) -> Pixels:
+    """Takes each channel's lowest level to 0 and its highest to 255."""
+    height, width, channels = pixels.shape
+    source = at_least(pixels, 1, _LANES)
+    row_bytes = source.shape[1] * channels
+    lows, highs = np.full(row_bytes, 255, np.uint8), np.zeros(row_bytes, np.uint8)
+    for y in range(height):
+        for step in range(0, row_bytes, _LANES):
+            x = min(step, row_bytes - _LANES)
+            levels = simd.load(source, y * source.strides[0] + x, _LANES)
+            simd.store(lows, x, simd.minimum(simd.load(lows, x, _LANES), levels))
+            simd.store(highs, x, simd.maximum(simd.load(highs, x, _LANES), levels))
+    table = np.empty((1, 256, channels), np.uint8)
+    for channel in range(channels):
+        low, high = 255, 0
+        for x in range(channel, width * channels, channels):
+            low, high = min(low, lows[x]), max(high, highs[x])
+        for level in range(256):
+            table[0, level, channel] = (
+                int(min(max(_stretched(level, low, high, maths), 0), 255)) if high > low else level
+            )
+    return table

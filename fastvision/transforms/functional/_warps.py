@@ -1,0 +1,140 @@
+"""Rotations, and affine, perspective and elastic warps."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fastvision.frameworks import require
+from fastvision.image import defer, operations
+from fastvision.image.kernels import warp
+from fastvision.image.kernels.common import PILLOW
+from fastvision.transforms import _arguments
+from fastvision.transforms._arguments import Fill, InterpolationMode
+from fastvision.transforms.functional._inputs import (
+    Function,
+    each_channel,
+    image_function,
+    image_like,
+    pillow_fill,
+    through_tensor,
+    with_torchvision,
+)
+
+Points = Sequence[Sequence[float]]
+
+
+def warp_filter(interpolation: Any) -> int:
+    filter_code = _arguments.pillow_filter(interpolation)
+    if filter_code not in warp.FILTERS:
+        name = _arguments.interpolation_mode(interpolation).name
+        raise ValueError(f"interpolation={name}: warps take NEAREST, BILINEAR or BICUBIC")
+    return filter_code
+
+
+def _fill(fill: Fill, img: Any) -> Any:
+    """A tensor's edge fades differently without a fill than with a black one."""
+    return None if fill is None and getattr(img, "maths", PILLOW) != PILLOW else pillow_fill(fill, img)
+
+
+def projected(img: Any, method: Image.Transform, matrix: Sequence[float], interpolation: Any, fill: Fill) -> Any:
+    return defer(img).transform(img.size, method, matrix, warp_filter(interpolation), fillcolor=_fill(fill, img))
+
+
+@image_function(each_channel)
+def rotate(
+    img: Any,
+    angle: float,
+    interpolation: InterpolationMode = InterpolationMode.NEAREST,
+    expand: bool = False,
+    center: Sequence[float] | None = None,
+    fill: Fill = None,
+) -> Any:
+    """By degrees anticlockwise, about `center` (x, y), which is by default the middle."""
+    return defer(img).rotate(angle, warp_filter(interpolation), expand, center, fillcolor=_fill(fill, img))
+
+
+def _inverse_matrix(
+    centre: Sequence[float], angle: float, shift: Sequence[float], scale: float, shear: Sequence[float]
+) -> tuple[float, ...]:
+    """From output to source. Before scaling, the rotation and shears have a determinant of 1."""
+    turn, shear_x, shear_y = math.radians(angle), math.radians(shear[0]), math.radians(shear[1])
+    cosine, sine, slope, squeeze = (
+        math.cos(turn - shear_y),
+        math.sin(turn - shear_y),
+        math.tan(shear_x),
+        math.cos(shear_y),
+    )
+    a, b = (math.cos(turn) - sine * slope / squeeze) / scale, (cosine * slope / squeeze + math.sin(turn)) / scale
+    d, e = -(sine / squeeze) / scale, cosine / squeeze / scale
+    x, y = -centre[0] - shift[0], -centre[1] - shift[1]
+    return a, b, a * x + b * y + centre[0], d, e, d * x + e * y + centre[1]
+
+
+@image_function(each_channel)
+def affine(
+    img: Any,
+    angle: float,
+    translate: Sequence[float],
+    scale: float,
+    shear: Any,
+    interpolation: InterpolationMode = InterpolationMode.NEAREST,
+    fill: Fill = None,
+    center: Sequence[float] | None = None,
+) -> Any:
+    """`angle` is in degrees clockwise. `shear` is in degrees along x, or along x and y."""
+    if not scale > 0:
+        raise ValueError(f"scale={scale!r}: it must be positive")
+    shears = (shear, 0) if isinstance(shear, float | Real) else _arguments.numbers("shear", shear, (1, 2))
+    centre = (img.size[0] / 2, img.size[1] / 2) if center is None else _arguments.numbers("center", center, (2,))
+    shift = _arguments.numbers("translate", translate, (2,))
+    matrix = _inverse_matrix(centre, angle, shift, scale, (shears[0], shears[-1]))
+    return projected(img, Image.Transform.AFFINE, matrix, interpolation, fill)
+
+
+def _perspective_matrix(startpoints: Points, endpoints: Points) -> list[float]:
+    if len(startpoints) != 4 or len(endpoints) != 4:
+        raise ValueError(f"startpoints={startpoints}, endpoints={endpoints}: give four (x, y) corners for each")
+    equations = []
+    for (x, y), (source_x, source_y) in zip(endpoints, startpoints, strict=True):
+        equations += [x, y, 1, 0, 0, 0, -source_x * x, -source_x * y, source_x]
+        equations += [0, 0, 0, x, y, 1, -source_y * x, -source_y * y, source_y]
+    system = np.array(equations, np.float64).reshape(8, 9)
+    try:
+        solution = np.linalg.solve(system[:, :8], system[:, 8])
+    except np.linalg.LinAlgError:  # corners in a line, which a random draw can give
+        solution = np.linalg.lstsq(system[:, :8], system[:, 8])[0]
+    return solution.astype(np.float32).tolist()
+
+
+@image_function(each_channel)
+def perspective(
+    img: Any,
+    startpoints: Points,
+    endpoints: Points,
+    interpolation: InterpolationMode = InterpolationMode.BILINEAR,
+    fill: Fill = None,
+) -> Any:
+    """Moves four (x, y) corners to four others."""
+    return projected(img, Image.Transform.PERSPECTIVE, _perspective_matrix(startpoints, endpoints), interpolation, fill)
+
+
+def _elastic_as_tensor(_: Function, array: np.ndarray, displacement: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+    field = require("torch").as_tensor(displacement)
+    return through_tensor(array, lambda tensor: with_torchvision("elastic_transform", tensor, field, *args, **kwargs))
+
+
+@image_function(_elastic_as_tensor)
+def elastic_transform(
+    img: Any, displacement: Any, interpolation: InterpolationMode = InterpolationMode.BILINEAR, fill: Fill = None
+) -> Any:
+    """`displacement`, 1 x height x width x 2, says how far right and down each pixel is read; 2 is the whole side."""
+    field = np.asarray(displacement, np.float32)
+    if field.shape != (1, img.height, img.width, 2):
+        raise ValueError(f"displacement has shape {field.shape}, but this image needs {(1, img.height, img.width, 2)}")
+    mode = InterpolationMode.NEAREST if img.mode in ("1", "P") else _arguments.interpolation_mode(interpolation)
+    displaced = operations.displaced(img, field[0], warp_filter(mode), None if fill is None else pillow_fill(fill, img))
+    return displaced or image_like(_elastic_as_tensor(elastic_transform, np.asarray(img), field, mode, fill), img)
