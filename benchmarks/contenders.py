@@ -10,26 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.recipes import BASIC, MEAN, RECIPES, STD, pipeline
+
 BATCH = 64
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 Epoch = Callable[[], Iterable[Any]]
 
 
-def geometry(transforms: Any, recipe: str) -> list[Any]:
-    if recipe == "train":
-        return [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
-    return [transforms.Resize(256), transforms.CenterCrop(224)]
-
-
 def image_folder(package: Any, folder: Path, recipe: str) -> Any:
-    transforms = package.transforms
-    steps = [*geometry(transforms, recipe), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
-    return package.datasets.ImageFolder(folder, transforms.Compose(steps))
+    return package.datasets.ImageFolder(folder, pipeline(package.transforms, recipe))
 
 
 def images_of(loader: Iterable[Any]) -> Epoch:
-    return lambda: (batch[0] for batch in loader)
+    """Of several views, the first."""
+    return lambda: (batch[0][0] if isinstance(batch[0], list) else batch[0] for batch in loader)
 
 
 def data_loader(dataset: Any, workers: int, persistent: bool = True) -> Epoch:
@@ -50,6 +44,17 @@ def fastvision_loader(folder: Path, recipe: str, cores: int) -> Epoch:
     import fastvision
 
     return images_of(fastvision.loaders.Loader(image_folder(fastvision, folder, recipe), BATCH, shuffle=True))
+
+
+def fastvision_v2(folder: Path, recipe: str, cores: int) -> Epoch:
+    import torch
+
+    import fastvision
+    from fastvision.transforms import v2
+
+    steps = pipeline(v2, recipe, [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
+    dataset = fastvision.datasets.ImageFolder(folder, v2.Compose([v2.ToImage(), *steps.transforms]))
+    return images_of(fastvision.loaders.Loader(dataset, BATCH, shuffle=True))
 
 
 def fastvision_stock(folder: Path, recipe: str, cores: int) -> Epoch:
@@ -75,9 +80,9 @@ def torchvision_tensors(folder: Path, recipe: str, cores: int, processes: bool) 
     import torchvision
     from torchvision.transforms import v2
 
-    steps = [*geometry(v2, recipe), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
+    steps = pipeline(v2, recipe, [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)])
     dataset = torchvision.datasets.ImageFolder(
-        folder, v2.Compose(steps), loader=lambda path: torchvision.io.decode_image(path, mode="RGB")
+        folder, steps, loader=lambda path: torchvision.io.decode_image(path, mode="RGB")
     )
     return data_loader(dataset, cores * processes)
 
@@ -92,10 +97,10 @@ def albumentations(folder: Path, recipe: str, cores: int, processes: bool) -> Ep
     cv2.setNumThreads(0)
     train = [A.RandomResizedCrop((224, 224)), A.HorizontalFlip()]
     steps = train if recipe == "train" else [A.SmallestMaxSize(256), A.CenterCrop(224, 224)]
-    pipeline = A.Compose([*steps, A.Normalize(MEAN, STD), ToTensorV2()])
+    augment = A.Compose([*steps, A.Normalize(MEAN, STD), ToTensorV2()])
     dataset = torchvision.datasets.ImageFolder(
         folder,
-        lambda image: pipeline(image=image)["image"],
+        lambda image: augment(image=image)["image"],
         loader=lambda path: simplejpeg.decode_jpeg(Path(path).read_bytes(), fastdct=True, fastupsample=True),
     )
     return data_loader(dataset, cores * processes)
@@ -120,8 +125,8 @@ def dali(folder: Path, recipe: str, cores: int, antialias: bool) -> Epoch:
         scaled = {"mean": [255 * value for value in MEAN], "std": [255 * value for value in STD]}
         return fn.crop_mirror_normalize(images, crop=(224, 224), mirror=mirror, dtype=types.FLOAT, **scaled), labels
 
-    pipeline = graph()
-    return lambda: (pipeline.run()[0] for _ in range(len(files) // BATCH))
+    built = graph()
+    return lambda: (built.run()[0] for _ in range(len(files) // BATCH))
 
 
 def tf_data(folder: Path, recipe: str, cores: int, calls_per_core: int) -> Epoch:
@@ -179,6 +184,7 @@ def turboloader(folder: Path, recipe: str, cores: int) -> Epoch:
 class Contender:
     build: Callable[..., Epoch]
     settings: tuple[dict[str, Any], ...] = ({},)  # a trial picks the fastest
+    recipes: tuple[str, ...] = BASIC
     tuned_peer: bool = True  # a candidate for "the fastest peer"; it also gets a tuned allocator
 
 
@@ -187,11 +193,12 @@ def _either(name: str) -> tuple[dict[str, Any], ...]:
 
 
 CONTENDERS = {
-    "fastvision Loader": Contender(fastvision_loader, tuned_peer=False),
+    "fastvision Loader": Contender(fastvision_loader, recipes=RECIPES, tuned_peer=False),
     "fastvision, stock DataLoader": Contender(fastvision_stock, tuned_peer=False),
     "torchvision, stock DataLoader": Contender(torchvision_stock, tuned_peer=False),
-    "torchvision, Pillow": Contender(torchvision_pillow, _either("processes")),
-    "torchvision, v2 tensors": Contender(torchvision_tensors, _either("processes")),
+    "fastvision Loader, v2 with ToImage first": Contender(fastvision_v2, tuned_peer=False),
+    "torchvision, Pillow": Contender(torchvision_pillow, _either("processes"), RECIPES),
+    "torchvision, v2 tensors": Contender(torchvision_tensors, _either("processes"), RECIPES),
     "albumentations + simplejpeg": Contender(albumentations, _either("processes")),
     "DALI, CPU": Contender(dali, _either("antialias")),
     "tf.data": Contender(tf_data, ({"calls_per_core": 1}, {"calls_per_core": 4})),

@@ -13,6 +13,7 @@ from typing import Any
 
 from benchmarks.contenders import BATCH, CONTENDERS
 from benchmarks.harness import TUNED_MALLOC, Player, print_table, read_jpegs, write_unseen_copies
+from benchmarks.recipes import BASIC, RECIPES
 
 OURS, OURS_STOCK, THEIRS_STOCK = list(CONTENDERS)[:3]
 Rates = dict[str, tuple[list[float], list[float]]]  # images/s in each round's first epoch, and in its second
@@ -75,7 +76,7 @@ def report(rates: Rates) -> None:
         for name, (_, later) in rates.items()
     ]
     print_table(["images/s", "first epoch", "later epochs (range)"], rows)
-    peers = [name for name in rates if name not in (OURS, OURS_STOCK)]
+    peers = [name for name in rates if not name.startswith("fastvision")]
     for epoch, label in enumerate(("First epoch", "Later epochs")):
         best = max(peers, key=lambda name: medians[name][epoch], default=None)
         for ours, theirs in ((OURS, best), (OURS_STOCK, THEIRS_STOCK)):
@@ -87,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cores", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--recipes", nargs="+", choices=["train", "validation"], default=["train", "validation"])
+    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=BASIC)
     parser.add_argument("--batches", type=int, default=16, help="in an epoch, for each core")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the contenders' names")
@@ -101,7 +102,8 @@ def main() -> None:
         for cores in options.cores:
             count = options.batches * BATCH * cores
             print(f"\n{recipe} recipe, {cores} core(s), {count} images an epoch, median of {options.rounds} rounds\n")
-            report(measure(names, files, recipe, allowed[-cores:], count, options.rounds))
+            able = [name for name in names if recipe in CONTENDERS[name].recipes]
+            report(measure(able, files, recipe, allowed[-cores:], count, options.rounds))
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import fastvision
-from benchmarks.contenders import MEAN, STD
 from benchmarks.harness import keep_freed_memory, print_table, read_jpegs
+from benchmarks.recipes import MEAN, STD
 from fastvision.image import arrays, defer
 
 BILINEAR, BICUBIC = torchvision.transforms.InterpolationMode.BILINEAR, torchvision.transforms.InterpolationMode.BICUBIC
@@ -87,7 +87,7 @@ def computing_pixels(side: int) -> dict[str, Case]:
             A.Affine(**SIMILAR_AFFINE),
         ),
         "RandomPerspective": (lambda T: T.RandomPerspective(p=1), A.Perspective(p=1)),
-        "ElasticTransform": (lambda T: T.ElasticTransform(sigma=min(5, side / 10)), A.ElasticTransform(50, 5, p=1)),
+        "ElasticTransform": (lambda T: T.ElasticTransform(sigma=min(5.0, side / 10)), A.ElasticTransform(50, 5, p=1)),
         "AutoAugment": (lambda T: T.AutoAugment(), None),
         "RandAugment": (lambda T: T.RandAugment(), None),
         "TrivialAugmentWide": (lambda T: T.TrivialAugmentWide(), None),

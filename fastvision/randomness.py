@@ -4,6 +4,8 @@ In a Loader each sample has a generator of its own. Elsewhere the numbers follow
 worker seeds if torch is loaded, and `random.seed` if not.
 """
 
+import functools
+import os
 import random
 import struct
 import sys
@@ -28,7 +30,8 @@ class Generator(random.Random):
         return xxhash.xxh3_64_intdigest(self._key, self._draws) >> (64 - k)
 
     def random(self) -> float:
-        return self.getrandbits(53) * 2.0**-53
+        self._draws += 1
+        return (xxhash.xxh3_64_intdigest(self._key, self._draws) >> 11) * 2.0**-53
 
     def up_to(self, highest: int) -> int:
         """Uniform from 0 to `highest`, both included."""
@@ -40,6 +43,8 @@ class Generator(random.Random):
 
 class _Current(threading.local):
     sample: Generator | None = None
+    slot: Any = None  # one number, which torch draws into through `tensor`
+    tensor: Any = None
 
 
 _current = _Current()
@@ -62,10 +67,26 @@ def end_sample() -> None:
 def global_seed() -> int:
     """One draw from the program's own generator."""
     torch: Any = sys.modules.get("torch")
-    return torch.empty((), dtype=torch.int64, device="cpu").random_().item() if torch else random.getrandbits(63)
+    if not torch:
+        return random.getrandbits(63)
+    if _current.slot is None:
+        _current.slot = np.zeros(1, np.int64)
+        with torch.inference_mode(False):
+            _current.tensor = torch.from_numpy(_current.slot)
+    _current.tensor.random_()
+    return _current.slot.item()
+
+
+@functools.lru_cache(maxsize=1)
+def _rank_mask(pid: int, process_group: object) -> int:
+    """The arguments say when the rank may have changed; looking it up takes longer than a flip."""
+    return derive_seed(current_place().rank)
 
 
 def generator() -> Generator:
     """The generator for one transform's draws."""
+    if sample := _current.sample:
+        return sample
     # The rank is mixed in because ranks usually share one `manual_seed`, and would repeat each other's augmentations.
-    return _current.sample or Generator(derive_seed(global_seed(), current_place().rank))
+    distributed = sys.modules.get("torch.distributed.distributed_c10d")
+    return Generator(global_seed() ^ _rank_mask(os.getpid(), distributed and id(distributed.GroupMember.WORLD)))

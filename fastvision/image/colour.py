@@ -25,7 +25,7 @@ class Adjust(CostlyStep):
     def __init__(self, source: Plan, adjustments: tuple[float, ...], channels: int, maths: int) -> None:
         """`adjustments` is a kind from `kernels.colour` and its amount, or empty."""
         if isinstance(source, Adjust) and source._is_open_to(maths) and adjustments[:1] != (CONTRAST,):
-            source, adjustments = source.source, source._adjustments + adjustments
+            adjustments, source = source._adjustments + adjustments, source.source
         super().__init__(source)
         self._adjustments: tuple[float, ...] = adjustments
         self._maths: int = maths

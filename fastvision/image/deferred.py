@@ -168,8 +168,9 @@ def _is_size(size: Any) -> bool:
 
 def _is_colour(fill: Any, channels: int) -> bool:
     """Anything else, such as a name, is for Pillow to read."""
-    levels = fill if isinstance(fill, tuple) else (fill,)
-    return fill is None or (len(levels) == channels and all(isinstance(level, int) for level in levels))
+    if isinstance(fill, tuple):
+        return len(fill) == channels and set(map(type, fill)) == {int}
+    return fill is None or (channels == 1 and type(fill) is int)
 
 
 def _table(levels: Any) -> Pixels:

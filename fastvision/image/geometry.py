@@ -1,5 +1,7 @@
 """Steps that move or resample pixels along the axes."""
 
+import functools
+
 import cv2
 import numpy as np
 
@@ -19,8 +21,8 @@ class Crop(Step):
         return self.source.pixels(shifted(box, self._left, self._top))
 
 
-class Mirror(Step):
-    def pixels(self, box: Box) -> Pixels:
+class Mirror(CostlyStep):
+    def compute(self, box: Box) -> Pixels:
         left, top, right, bottom = box
         return with_channels(cv2.flip(self.source.pixels((self.width - right, top, self.width - left, bottom)), 1))
 
@@ -96,6 +98,7 @@ class Extend(CostlyStep):
         return view(with_channels(cv2.copyMakeBorder(self.source.render(), top, bottom, left, right, self._mode)), box)
 
 
+@functools.lru_cache(maxsize=64)
 def clipped_colour(fill: float | tuple[float, ...]) -> tuple[int, ...]:
     return tuple(min(max(int(level), 0), 255) for level in (fill if isinstance(fill, tuple) else (fill,)))
 

@@ -22,7 +22,7 @@ def _operation(step: Callable[..., Plan | None]) -> Callable[..., DeferredImage 
         deferred: Any = defer(image)
         source = getattr(deferred, "plan", None)
         plan = source and step(source, deferred.maths, *args)
-        return plan and deferred.derive(plan)
+        return deferred.derive(plan) if plan else None
 
     return apply
 

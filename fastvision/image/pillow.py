@@ -9,14 +9,13 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from fastvision.image.kernels.common import Pixels
-from fastvision.image.plan import with_channels
 
 MODES = {1: "L", 3: "RGB"}
 
 
 def pixels_of(image: Image.Image) -> Pixels:
     """A copy of an L or RGB image's pixels."""
-    return with_channels(np.asarray(image))
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(image.size[1], image.size[0], -1)
 
 
 def image_of(pixels: Pixels) -> Image.Image:

@@ -67,13 +67,15 @@ class CostlyStep(Step):
         return self._whole is not None
 
     def pixels(self, box: Box) -> Pixels:
+        if self._asked or box == (0, 0, self.width, self.height):
+            return view(self.render(), box)
+        self._asked = True
+        return self.compute(box)
+
+    def render(self) -> Pixels:
         if self._whole is None:
-            whole = (0, 0, self.width, self.height)
-            if not self._asked and box != whole:
-                self._asked = True
-                return self.compute(box)
-            self._whole = self.compute(whole)
-        return view(self._whole, box)
+            self._whole, self._asked = self.compute((0, 0, self.width, self.height)), True
+        return self._whole
 
 
 class Whole(CostlyStep):

@@ -84,11 +84,11 @@ class RandomErasing(EvenOdds):
         return 0, 0, height, width, img
 
     def _apply(self, img: Any, is_ours: bool = False) -> Any:
-        value = None if isinstance(self.value, str) else [self.value] if isinstance(self.value, Real) else self.value
+        value: Any = [self.value] if isinstance(self.value, Real) else None if self.value == "random" else self.value
         if value is not None and len(value) not in (1, channels := F.get_image_num_channels(img)):
             raise ValueError(f"value={value}: give one number, or one for each of the image's {channels} channels")
-        *box, values = self.get_params(img, self.scale, self.ratio, value)
-        return img if values is img else F.erase(img, *box, values, self.inplace or is_ours)  # type: ignore[call-arg]
+        top, left, height, width, values = self.get_params(img, self.scale, self.ratio, value)
+        return img if values is img else F.erase(img, top, left, height, width, values, self.inplace or is_ours)
 
     def on_new(self, img: Any) -> Any:
         """For a tensor or array that nobody else holds yet, which needs no copy."""

@@ -255,4 +255,5 @@ class AugMix(_Augmentation):
         versions, batch = self._versions(img, random), len(img) if img.ndim > 3 else 1
         weights = require("torch").tensor([self._weights(random) for _ in range(batch)], device=img.device)
         shaped = weights.T.reshape(len(versions), batch, *[1] * (img.ndim - 1))
-        return sum(weight * version for weight, version in zip(shaped, versions, strict=True)).to(img.dtype)  # type: ignore[attr-defined]
+        mixture: Any = sum(weight * version for weight, version in zip(shaped, versions, strict=True))
+        return mixture.to(img.dtype)

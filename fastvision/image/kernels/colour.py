@@ -19,7 +19,7 @@ from fastvision.image.kernels.common import (
     blend,
     helper,
     inlined,
-    kernel,
+    lazy_kernel,
     round_up,
     with_slack,
 )
@@ -141,7 +141,7 @@ def _scale(planes: Floats, base: np.float32, factor: float, maths: int) -> None:
         simd.store(planes, x, blend(base, simd.load(planes, x, _LANES), factor, maths))
 
 
-@kernel(PIXELS, types.Array(float64, 1, "C"), intp, intp)
+@lazy_kernel(PIXELS, types.Array(float64, 1, "C"), intp, intp)
 def adjust(pixels: Pixels, adjustments: NDArray[np.float64], channels: int, maths: int) -> Pixels:
     """`adjustments` alternates kinds and amounts. Only the first may be CONTRAST, which needs its input's mean.
 

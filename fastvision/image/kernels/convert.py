@@ -6,16 +6,20 @@ import numpy as np
 from numba import boolean, float32, types
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import PIXELS, Floats, Pixels, inlined, kernel
+from fastvision.image.kernels.common import PIXELS, Floats, Pixels, inlined, kernel, lazy_kernel
 
 _LANES = 16
 _RGB_LANES = 3 * _LANES
+# For all 256 levels, level * _HIGH + level * _LOW rounds to level / 255, and is faster.
+_HIGH = 257 / 65536
+_LOW = 1 / 255 - _HIGH
 _PER_CHANNEL = types.Array(float32, 1, "C", readonly=True)
 
 
 @inlined
 def _scaled(levels: Any, mean: Any, std: Any) -> Any:
-    return (simd.convert(levels, float32) / 255 - mean) / std
+    floats = simd.convert(levels, float32)
+    return (floats * _HIGH + floats * _LOW - mean) / std
 
 
 @inlined
@@ -93,7 +97,7 @@ def normalize_planes(planes: Floats, mean: Floats, std: Floats, out: Floats) -> 
             target[at] = (source[at] - mean[channel]) / std[channel]
 
 
-@kernel(PIXELS, float32, float32[:, :, ::1])
+@lazy_kernel(PIXELS, float32, float32[:, :, ::1])
 def add_weighted(pixels: Pixels, weight: float, total: Floats) -> None:
     height, width, channels = pixels.shape
     row_size = width * channels

@@ -85,19 +85,21 @@ def end_streaming(typing: Any) -> Any:
     return types.void(), build
 
 
-@intrinsic
-def gather_words(typing: Any, array: Any, offsets: Any) -> Any:
-    """The four bytes at each offset of a byte array, as an int32."""
+@intrinsic(prefer_literal=True)
+def gather(typing: Any, array: Any, start: Any, offsets: Any, first: Any, lanes: Any) -> Any:
+    """The eight bytes at `start + offsets[first + lane]` of a byte array, as an int64 for each lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, words = context.make_array(array)(context, builder, args[0]).data, args[1]
-        for lane in map(ir.IntType(32), range(offsets.lanes)):
-            address = builder.gep(first, [builder.zext(builder.extract_element(args[1], lane), cgutils.intp_t)])
-            word = builder.load(builder.bitcast(address, ir.IntType(32).as_pointer()), align=1)
+        base = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        table = builder.gep(context.make_array(offsets)(context, builder, args[2]).data, [args[3]])
+        words = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        for lane in map(ir.IntType(32), range(lanes.literal_value)):
+            address = builder.gep(base, [builder.load(builder.gep(table, [lane]))])
+            word = builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
             words = builder.insert_element(words, word, lane)
         return words
 
-    return (offsets(array, offsets), build) if offsets.dtype == types.int32 else None
+    return Vector(types.int64, lanes.literal_value)(array, types.intp, offsets, types.intp, lanes), build
 
 
 @intrinsic
@@ -165,15 +167,16 @@ def split3(typing: Any, vector: Any) -> Any:
 def _selection(lanes_of: Callable[[int], Sequence[int]]) -> Any:
     def typer(typing: Any, vector: Any) -> Any:
         lanes = lanes_of(vector.lanes)
-        return Vector(vector.dtype, len(lanes))(vector), lambda _, builder, __, args: _shuffle(
-            builder, *args * 2, lanes
-        )
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _shuffle(builder, args[0], args[0], lanes)
+
+        return Vector(vector.dtype, len(lanes))(vector), build
 
     return intrinsic(typer)
 
 
 # For pixels that take four lanes each.
-each_four_times = _selection(lambda count: [lane // 4 for lane in range(4 * count)])
 first_of_four = _selection(lambda count: range(0, count, 4))
 first_three_of_four = _selection(lambda count: [lane for lane in range(count) if lane % 4 < 3])
 

@@ -8,7 +8,7 @@ from numba import intp
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least, helper, kernel
+from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least, helper, lazy_kernel
 
 _LANES = 32
 
@@ -28,7 +28,7 @@ def _bit_rule(table: Pixels) -> tuple[int, int]:
     return kept, mask
 
 
-@kernel(PIXELS, PIXELS)
+@lazy_kernel(PIXELS, PIXELS)
 def look_up(pixels: Pixels, table: Pixels) -> Pixels:
     height, width, channels = pixels.shape
     out = np.empty(pixels.shape, np.uint8)
@@ -57,9 +57,8 @@ def look_up(pixels: Pixels, table: Pixels) -> Pixels:
     return out
 
 
-@kernel(PIXELS)
-def histogram(pixels: Pixels) -> NDArray[np.int64]:
-    """Channels x 256."""
+@helper
+def _histogram(pixels: Pixels) -> NDArray[np.int64]:
     height, width, channels = pixels.shape
     counts = np.zeros((2, channels, 256), np.int64)  # two, as neighbours are often equal and would wait for each other
     for y in range(height):
@@ -75,9 +74,15 @@ def histogram(pixels: Pixels) -> NDArray[np.int64]:
     return counts[0]
 
 
-@kernel(PIXELS)
+@lazy_kernel(PIXELS)
+def histogram(pixels: Pixels) -> NDArray[np.int64]:
+    """Channels x 256."""
+    return _histogram(pixels)
+
+
+@lazy_kernel(PIXELS)
 def equalizing_table(pixels: Pixels) -> Pixels:
-    counts = histogram(pixels)
+    counts = _histogram(pixels)
     table = np.empty((1, 256, len(counts)), np.uint8)
     for channel in range(len(counts)):
         top = 255
@@ -101,7 +106,7 @@ def _stretched(level: int, low: int, high: int, maths: int) -> float:
     return float(above / (span * np.float32(1 / 255)))
 
 
-@kernel(PIXELS, intp)
+@lazy_kernel(PIXELS, intp)
 def stretching_table(pixels: Pixels, maths: int) -> Pixels:
     """Takes each channel's lowest level to 0 and its highest to 255."""
     height, width, channels = pixels.shape

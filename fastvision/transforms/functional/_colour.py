@@ -7,7 +7,7 @@ import numpy as np
 from PIL import ImageEnhance, ImageOps
 
 from fastvision.checks import check_whole
-from fastvision.image import operations
+from fastvision.image import DeferredImage, operations
 from fastvision.image.kernels.colour import BRIGHTNESS, CONTRAST, HUE, SATURATION
 from fastvision.image.kernels.common import Pixels
 from fastvision.transforms.functional._inputs import image_function
@@ -64,6 +64,8 @@ def check_grey_channels(num_output_channels: int) -> None:
 @image_function()
 def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
     check_grey_channels(num_output_channels)
+    if num_output_channels == 1 and not isinstance(img, DeferredImage):
+        return img.convert("L")
     return operations.greyed(img if img.mode == "RGB" else img.convert("L"), num_output_channels)
 
 
@@ -79,7 +81,7 @@ def invert(img: Any) -> Any:
 @functools.lru_cache(maxsize=16, typed=True)
 def _posterizing_table(bits: int) -> Pixels:
     check_whole("bits", bits, 0, 8)
-    return _LEVELS & (0xFF00 >> int(bits) & 255)
+    return _LEVELS & np.uint8(0xFF00 >> int(bits) & 255)
 
 
 @image_function()

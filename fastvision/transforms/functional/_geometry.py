@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from fastvision.image import defer, operations
+from fastvision.image import DeferredImage, defer, operations
 from fastvision.transforms import _arguments
 from fastvision.transforms._arguments import Fill, InterpolationMode, Size
 from fastvision.transforms.functional._inputs import (
@@ -20,6 +20,8 @@ from fastvision.transforms.functional._inputs import (
     image_like,
     pillow_fill,
 )
+
+_SMALL_AREA = 2500  # Pillow resizes a loaded image up to this sooner than its pixels are copied out
 
 
 def check_resize(size: Size, max_size: int | None) -> Sequence[int]:
@@ -56,7 +58,8 @@ def resize(
         return img
     if antialias is False and filter_code:
         warnings.warn("antialias=False applies to tensors only: images and arrays are antialiased.", stacklevel=3)
-    return (defer(img) if filter_code else img).resize(new_size, filter_code)
+    gains = filter_code and img.size[0] * img.size[1] > _SMALL_AREA
+    return (defer(img) if gains else img).resize(new_size, filter_code)
 
 
 def _crop_array(_: Function, array: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
@@ -131,7 +134,8 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
     """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). Negative ones crop."""
     borders = _arguments.borders(padding, padding_mode)
     colour = pillow_fill(fill, img) if padding_mode == "constant" else 0
-    if deferred := operations.padded(img, borders, padding_mode, colour):
+    gains = isinstance(img, DeferredImage) or padding_mode != "constant"
+    if gains and (deferred := operations.padded(img, borders, padding_mode, colour)):
         return deferred
     if padding_mode == "constant":
         return ImageOps.expand(img, borders, colour)

@@ -99,6 +99,8 @@ def image_like(array: np.ndarray, original: Image.Image) -> Image.Image:
 
 
 def pillow_fill(fill: Fill, img: Image.Image) -> Any:
+    if img.mode == "RGB" and (fill is None or type(fill) is int):
+        return (fill or 0,) * 3
     values = fill_per_channel(fill, get_image_num_channels(img))
     values = values if img.mode == "F" else tuple(map(int, values))
     return values if len(values) > 1 else values[0]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -40,8 +41,14 @@ def _fill(fill: Fill, img: Any) -> Any:
     return None if fill is None and getattr(img, "maths", PILLOW) != PILLOW else pillow_fill(fill, img)
 
 
+def _prepared(img: Any, filter_code: int) -> Any:
+    """A nearest warp gains less than it costs to copy a loaded image's pixels."""
+    return img if filter_code == warp.NEAREST else defer(img)
+
+
 def projected(img: Any, method: Image.Transform, matrix: Sequence[float], interpolation: Any, fill: Fill) -> Any:
-    return defer(img).transform(img.size, method, matrix, warp_filter(interpolation), fillcolor=_fill(fill, img))
+    filter_code = warp_filter(interpolation)
+    return _prepared(img, filter_code).transform(img.size, method, matrix, filter_code, fillcolor=_fill(fill, img))
 
 
 @image_function(each_channel)
@@ -54,7 +61,8 @@ def rotate(
     fill: Fill = None,
 ) -> Any:
     """By degrees anticlockwise, about `center` (x, y), which is by default the middle."""
-    return defer(img).rotate(angle, warp_filter(interpolation), expand, center, fillcolor=_fill(fill, img))
+    filter_code = warp_filter(interpolation)
+    return _prepared(img, filter_code).rotate(angle, filter_code, expand, center, fillcolor=_fill(fill, img))
 
 
 def _inverse_matrix(
@@ -88,7 +96,7 @@ def affine(
     """`angle` is in degrees clockwise. `shear` is in degrees along x, or along x and y."""
     if not scale > 0:
         raise ValueError(f"scale={scale!r}: it must be positive")
-    shears = (shear, 0) if isinstance(shear, float | Real) else _arguments.numbers("shear", shear, (1, 2))
+    shears: Any = (shear, 0) if isinstance(shear, float | Real) else _arguments.numbers("shear", shear, (1, 2))
     centre = (img.size[0] / 2, img.size[1] / 2) if center is None else _arguments.numbers("center", center, (2,))
     shift = _arguments.numbers("translate", translate, (2,))
     matrix = _inverse_matrix(centre, angle, shift, scale, (shears[0], shears[-1]))
@@ -98,16 +106,8 @@ def affine(
 def _perspective_matrix(startpoints: Points, endpoints: Points) -> list[float]:
     if len(startpoints) != 4 or len(endpoints) != 4:
         raise ValueError(f"startpoints={startpoints}, endpoints={endpoints}: give four (x, y) corners for each")
-    equations = []
-    for (x, y), (source_x, source_y) in zip(endpoints, startpoints, strict=True):
-        equations += [x, y, 1, 0, 0, 0, -source_x * x, -source_x * y, source_x]
-        equations += [0, 0, 0, x, y, 1, -source_y * x, -source_y * y, source_y]
-    system = np.array(equations, np.float64).reshape(8, 9)
-    try:
-        solution = np.linalg.solve(system[:, :8], system[:, 8])
-    except np.linalg.LinAlgError:  # corners in a line, which a random draw can give
-        solution = np.linalg.lstsq(system[:, :8], system[:, 8])[0]
-    return solution.astype(np.float32).tolist()
+    matrix = cv2.getPerspectiveTransform(np.array(endpoints, np.float32), np.array(startpoints, np.float32)).ravel()
+    return (matrix[:8] / (matrix[8] or 1)).astype(np.float32).tolist()
 
 
 @image_function(each_channel)
