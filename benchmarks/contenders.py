@@ -37,7 +37,7 @@ def data_loader(dataset: Any, workers: int, persistent: bool = True) -> Epoch:
 
 
 def files_in(folder: Path) -> list[str]:
-    return sorted(map(str, folder.glob("*/*.jpg")))
+    return sorted(map(str, folder.glob("images/*.jpg")))
 
 
 def fastvision_loader(folder: Path, recipe: str, cores: int) -> Epoch:
@@ -132,6 +132,14 @@ def dali(folder: Path, recipe: str, cores: int, antialias: bool) -> Epoch:
 def tf_data(folder: Path, recipe: str, cores: int, calls_per_core: int) -> Epoch:
     import tensorflow as tf
 
+    files = files_in(folder)
+    source = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files))
+    return tf_pipeline(source, tf.io.read_file, recipe, cores * calls_per_core)
+
+
+def tf_pipeline(source: Any, read: Callable[[Any], Any], recipe: str, calls: int) -> Epoch:
+    import tensorflow as tf
+
     def random_box(height: Any, width: Any) -> Any:
         """torchvision's distribution. TensorFlow's own sampler draws smaller boxes, which is less work."""
         full = tf.cast(tf.stack([height, width]), tf.float32)
@@ -145,8 +153,8 @@ def tf_data(folder: Path, recipe: str, cores: int, calls_per_core: int) -> Epoch
         side = tf.minimum(height, width) * 224 // 256
         return tf.stack([(height - side) // 2, (width - side) // 2, side, side])
 
-    def load(path: Any) -> Any:
-        encoded = tf.io.read_file(path)
+    def load(element: Any) -> Any:
+        encoded = read(element)
         shape = tf.image.extract_jpeg_shape(encoded)
         box = (random_box if recipe == "train" else central_box)(shape[0], shape[1])
         image = tf.image.decode_and_crop_jpeg(encoded, box, 3, fancy_upscaling=False, dct_method="INTEGER_FAST")
@@ -158,9 +166,7 @@ def tf_data(folder: Path, recipe: str, cores: int, calls_per_core: int) -> Epoch
     # Whole images, as broadcasting over three channels is several times slower.
     scale = tf.broadcast_to([1 / (255 * value) for value in STD], (224, 224, 3))
     offset = tf.broadcast_to([-mean / std for mean, std in zip(MEAN, STD, strict=True)], (224, 224, 3))
-    files = files_in(folder)
-    dataset = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files))
-    dataset = dataset.map(load, cores * calls_per_core, deterministic=False).batch(BATCH).prefetch(2)
+    dataset = source.map(load, calls, deterministic=False).batch(BATCH).prefetch(2)
     options = tf.data.Options()
     options.autotune.enabled = False  # an epoch's end would wait for its thread to wake, for up to seconds
     return lambda: dataset.with_options(options)
@@ -188,7 +194,7 @@ class Contender:
     tuned_peer: bool = True  # a candidate for "the fastest peer"; it also gets a tuned allocator
 
 
-def _either(name: str) -> tuple[dict[str, Any], ...]:
+def either(name: str) -> tuple[dict[str, Any], ...]:
     return {name: False}, {name: True}
 
 
@@ -197,10 +203,10 @@ CONTENDERS = {
     "fastvision, stock DataLoader": Contender(fastvision_stock, tuned_peer=False),
     "torchvision, stock DataLoader": Contender(torchvision_stock, tuned_peer=False),
     "fastvision Loader, v2 with ToImage first": Contender(fastvision_v2, tuned_peer=False),
-    "torchvision, Pillow": Contender(torchvision_pillow, _either("processes"), RECIPES),
-    "torchvision, v2 tensors": Contender(torchvision_tensors, _either("processes"), RECIPES),
-    "albumentations + simplejpeg": Contender(albumentations, _either("processes")),
-    "DALI, CPU": Contender(dali, _either("antialias")),
+    "torchvision, Pillow": Contender(torchvision_pillow, either("processes"), RECIPES),
+    "torchvision, v2 tensors": Contender(torchvision_tensors, either("processes"), RECIPES),
+    "albumentations + simplejpeg": Contender(albumentations, either("processes")),
+    "DALI, CPU": Contender(dali, either("antialias")),
     "tf.data": Contender(tf_data, ({"calls_per_core": 1}, {"calls_per_core": 4})),
     "turboloader": Contender(turboloader),
 }

@@ -92,12 +92,12 @@ def read_jpegs(folder: Path, limit: int) -> list[bytes]:
 
 
 def write_unseen_copies(files: Sequence[bytes], count: int, folder: Path) -> Path:
-    """An image folder of `count` files. A random comment makes each a file that no loader has seen before."""
+    """An image folder of `count` files. A random comment makes each JPEG a file that no loader has seen before."""
     (folder / "images").mkdir(parents=True)
     for number, data in enumerate(islice(cycle(files), count)):
         after_first = 4 + int.from_bytes(data[4:6])
         unseen = data[:after_first] + b"\xff\xfe\x00\x12" + os.urandom(8).hex().encode() + data[after_first:]
-        (folder / "images" / f"{number:06}.jpg").write_bytes(unseen)
+        (folder / "images" / f"{number:06}.jpg").write_bytes(unseen if data[0] == 0xFF else data)
     os.sync()
     return folder
 

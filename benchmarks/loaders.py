@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.contenders import BATCH, CONTENDERS
+from benchmarks.contenders import BATCH, CONTENDERS, Contender
 from benchmarks.harness import TUNED_MALLOC, Player, print_table, read_jpegs, write_unseen_copies
 from benchmarks.recipes import BASIC, RECIPES
 
@@ -20,8 +20,8 @@ Rates = dict[str, tuple[list[float], list[float]]]  # images/s in each round's f
 
 
 class Runner:
-    def __init__(self, name: str, recipe: str, cores: int) -> None:
-        self._contender, self._recipe, self._cores = CONTENDERS[name], recipe, cores
+    def __init__(self, contender: Contender, recipe: str, cores: int) -> None:
+        self._contender, self._recipe, self._cores = contender, recipe, cores
 
     def build(self, folder: Path, setting: dict[str, Any]) -> None:
         self._epoch = self._contender.build(folder, self._recipe, self._cores, **setting)
@@ -35,26 +35,30 @@ class Runner:
         return count / seconds
 
 
-def fastest_setting(player: Player, name: str, folder: Path, count: int) -> dict[str, Any]:
+def fastest_setting(player: Player, contender: Contender, folder: Path, count: int) -> dict[str, Any]:
     """Also the warm-up: imports and compilation are in nobody's first epoch."""
 
     def trial(setting: dict[str, Any]) -> float:
         player.call("build", folder, setting)
         return max(player.call("rate", count) for _ in range(3))
 
-    return max(CONTENDERS[name].settings, key=trial)
+    return max(contender.settings, key=trial)
 
 
-def measure(names: list[str], files: list[bytes], recipe: str, cpus: list[int], count: int, rounds: int) -> Rates:
+def measure(
+    contenders: dict[str, Contender], files: list[bytes], recipe: str, cpus: list[int], count: int, rounds: int
+) -> Rates:
     with ExitStack() as stack:
-        trial_count = 2 * BATCH * len(cpus)
+        trial_count = max(count // 4 // BATCH, len(cpus)) * BATCH
         trial_folder = write_unseen_copies(files, trial_count, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         players = {}
-        for name in names:
-            environment = TUNED_MALLOC if CONTENDERS[name].tuned_peer else {}
-            player = stack.enter_context(closing(Player(partial(Runner, name, recipe, len(cpus)), cpus, environment)))
+        for name, contender in contenders.items():
+            environment = TUNED_MALLOC if contender.tuned_peer else {}
+            player = stack.enter_context(
+                closing(Player(partial(Runner, contender, recipe, len(cpus)), cpus, environment))
+            )
             try:
-                players[name] = player, fastest_setting(player, name, trial_folder, trial_count)
+                players[name] = player, fastest_setting(player, contender, trial_folder, trial_count)
             except ModuleNotFoundError as error:
                 print(f"Skipped {name}: {error}. The 'bench' extra installs it.", file=sys.stderr)
         rates: Rates = {name: ([], []) for name in players}
@@ -102,7 +106,7 @@ def main() -> None:
         for cores in options.cores:
             count = options.batches * BATCH * cores
             print(f"\n{recipe} recipe, {cores} core(s), {count} images an epoch, median of {options.rounds} rounds\n")
-            able = [name for name in names if recipe in CONTENDERS[name].recipes]
+            able = {name: CONTENDERS[name] for name in names if recipe in CONTENDERS[name].recipes}
             report(measure(able, files, recipe, allowed[-cores:], count, options.rounds))
 
 

@@ -56,6 +56,23 @@ static PyObject *py_read_file(PyObject *Py_UNUSED(module), PyObject *name) {
     return result;
 }
 
+static PyObject *py_read_range(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *path;
+    long long offset;
+    Py_ssize_t size, count;
+    if (!PyArg_ParseTuple(args, "yLn", &path, &offset, &size)) return NULL;
+    PyObject *content = PyBytes_FromStringAndSize(NULL, size);
+    if (!content) return NULL;
+    char *data = PyBytes_AsString(content);
+    Py_BEGIN_ALLOW_THREADS
+    count = read_range(path, offset, (uint8_t *)data, (size_t)size);
+    Py_END_ALLOW_THREADS
+    if (count == size) return content;
+    PyObject *result = count < 0 ? PyErr_SetFromErrnoWithFilename(PyExc_OSError, path) : PyBytes_FromStringAndSize(data, count);
+    Py_DECREF(content);
+    return result;
+}
+
 /* Consumes `view`. The arena stays valid while the GIL is held, as the caller's arguments keep its owner alive. */
 static bool open_arena(Py_buffer *view, Py_ssize_t key_size, arena *opened) {
     *opened = (arena){view->buf, (size_t)view->len};
@@ -97,6 +114,7 @@ static PyMethodDef methods[] = {
     {"probe", py_probe, METH_VARARGS, NULL},
     {"build_index", py_build_index, METH_VARARGS, NULL},
     {"read_file", py_read_file, METH_O, NULL},
+    {"read_range", py_read_range, METH_VARARGS, NULL},
     {"arena_find", py_arena_find, METH_VARARGS, NULL},
     {"arena_add", py_arena_add, METH_VARARGS, NULL},
     {"arena_used", py_arena_used, METH_VARARGS, NULL},

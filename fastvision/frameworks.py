@@ -1,15 +1,17 @@
 """Access to the optional frameworks, which are imported only for a feature that needs them."""
 
+import functools
 import importlib
 import sys
 from typing import Any
 
-_EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow"}
+_EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow", "fsspec": "remote"}
 
 
+@functools.cache
 def require(module: str) -> Any:
     try:
-        return sys.modules.get(module) or importlib.import_module(module)
+        return importlib.import_module(module)
     except ModuleNotFoundError as error:
         package = module.partition(".")[0]
         if error.name != package:
@@ -21,7 +23,15 @@ def require(module: str) -> Any:
         ) from None
 
 
+def loaded(module: str) -> Any:
+    """The module if the program has imported it, else None.
+
+    `sys.modules` alone would give a module that another thread is still importing, and half of torch crashes.
+    """
+    return sys.modules.get(module) and require(module)
+
+
 def is_tensor(value: object) -> bool:
     """Without importing torch: whoever holds a tensor has done so."""
-    torch = sys.modules.get("torch")
+    torch = loaded("torch")
     return torch is not None and isinstance(value, torch.Tensor)

@@ -8,13 +8,13 @@ import functools
 import os
 import random
 import struct
-import sys
 import threading
 from typing import Any
 
 import numpy as np
 import xxhash
 
+from fastvision.frameworks import loaded
 from fastvision.ranks import current_place
 
 
@@ -66,7 +66,7 @@ def end_sample() -> None:
 
 def global_seed() -> int:
     """One draw from the program's own generator."""
-    torch: Any = sys.modules.get("torch")
+    torch = loaded("torch")
     if not torch:
         return random.getrandbits(63)
     if _current.slot is None:
@@ -88,5 +88,5 @@ def generator() -> Generator:
     if sample := _current.sample:
         return sample
     # The rank is mixed in because ranks usually share one `manual_seed`, and would repeat each other's augmentations.
-    distributed = sys.modules.get("torch.distributed.distributed_c10d")
-    return Generator(global_seed() ^ _rank_mask(os.getpid(), distributed and id(distributed.GroupMember.WORLD)))
+    seed, distributed = global_seed(), loaded("torch.distributed.distributed_c10d")
+    return Generator(seed ^ _rank_mask(os.getpid(), distributed and id(distributed.GroupMember.WORLD)))

@@ -33,3 +33,16 @@ def test_the_demo_learns(capfd):
     before, after = map(int, re.search(r"(\d+)% before, (\d+)% after", output).groups())
     assert before < 50
     assert after > 70
+
+
+def test_torch_may_first_be_imported_in_loader_threads(image_folder, tmp_path):
+    code = """
+        import sys
+        import fastvision
+        from fastvision.transforms import RandomErasing, functional as F
+
+        steps = lambda image: RandomErasing()(F.to_tensor(F.resize(image, (9, 9))))
+        dataset = fastvision.datasets.ImageFolder(sys.argv[1], steps)
+        print(sum(len(images) for images, _ in fastvision.loaders.Loader(dataset, 4, num_workers=8)))
+    """
+    assert run(code, tmp_path, image_folder) == "24\n"

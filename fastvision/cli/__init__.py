@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 import fastvision
-from fastvision.cli import demo
+from fastvision.cli import demo, pack
 
-_COMMANDS = {"demo": demo}
+_COMMANDS = {"demo": demo, "pack": pack}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

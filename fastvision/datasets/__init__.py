@@ -1,6 +1,32 @@
 """Where images and labels come from. Every dataset yields deferred images."""
 
+import importlib
+from typing import Any
+
 from fastvision.datasets.folder import DatasetFolder, ImageFolder
+from fastvision.datasets.packed import PackedDataset
+from fastvision.datasets.packing import pack
+from fastvision.datasets.segmentation import SegmentationImageFolder
+from fastvision.datasets.tar import TarDataset
+from fastvision.datasets.tfrecord import TFRecordDataset
 from fastvision.datasets.vision import VisionDataset
 
-__all__ = ["DatasetFolder", "ImageFolder", "VisionDataset"]
+__all__ = [
+    "DatasetFolder",
+    "ImageFolder",
+    "PackedDataset",
+    "SegmentationImageFolder",
+    "TFRecordDataset",
+    "TarDataset",
+    "VisionDataset",
+    "pack",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # torchvision's named datasets load on first use, as they import torch.
+    if name[0].isupper() or name in ("wrap_dataset_for_transforms_v2", "utils"):
+        named = importlib.import_module(f"{__name__}.named")
+        if found := getattr(named, name, None) or getattr(named.theirs, name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

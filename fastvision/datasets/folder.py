@@ -1,6 +1,7 @@
 """Datasets with a folder for each class."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fastvision.datasets.listing import Extensions, Listing, find_classes, has_file_allowed_extension, list_files
@@ -43,14 +44,27 @@ class DatasetFolder(VisionDataset):
         target_transform: Transform | None = None,
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
+        *,
+        class_to_idx: Mapping[str, int] | None = None,
+        listing_cache: PathLike | None = None,
     ) -> None:
+        """`class_to_idx` gives the labels, and may name classes that this folder lacks.
+
+        `listing_cache` is a file that spares later runs from listing the folders that have not changed.
+        """
         super().__init__(root, transform=transform, target_transform=target_transform)
         self.loader, self.extensions = loader, extensions
-        self.classes, self.class_to_idx = self.find_classes(self.root)
-        lister = list_files if self.make_dataset is make_dataset else self.make_dataset
+        self.classes, present = self.find_classes(self.root)
+        self.class_to_idx = present
+        if class_to_idx is not None:
+            if unknown := sorted(present.keys() - class_to_idx.keys()):
+                raise ValueError(f"class_to_idx lacks {', '.join(unknown)}, found in {self.root}. Add or remove them.")
+            self.classes, self.class_to_idx = sorted(class_to_idx, key=class_to_idx.__getitem__), dict(class_to_idx)
+            present, allow_empty = {name: class_to_idx[name] for name in present}, True
+        lister = partial(list_files, cache=listing_cache) if self.make_dataset is make_dataset else self.make_dataset
         self._found: Sequence[tuple[str, int]] = lister(
             self.root,
-            class_to_idx=self.class_to_idx,
+            class_to_idx=present,
             extensions=extensions,
             is_valid_file=is_valid_file,
             allow_empty=allow_empty,
@@ -74,7 +88,7 @@ class DatasetFolder(VisionDataset):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, target = vars(self).get("samples", self._found)[index]
-        return self._separately(self.loader(path), target)
+        return self._transformed(self.loader(path), target)
 
     def __len__(self) -> int:
         return len(vars(self).get("samples", self._found))
@@ -91,6 +105,21 @@ class ImageFolder(DatasetFolder):
         loader: Callable[[str], Any] = default_loader,
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
+        *,
+        class_to_idx: Mapping[str, int] | None = None,
+        listing_cache: PathLike | None = None,
+        apply_exif_orientation: bool = False,
     ) -> None:
+        self.apply_exif_orientation = apply_exif_orientation
         extensions = IMG_EXTENSIONS if is_valid_file is None else None
-        super().__init__(root, loader, extensions, transform, target_transform, is_valid_file, allow_empty)
+        super().__init__(
+            root,
+            loader,
+            extensions,
+            transform,
+            target_transform,
+            is_valid_file,
+            allow_empty,
+            class_to_idx=class_to_idx,
+            listing_cache=listing_cache,
+        )

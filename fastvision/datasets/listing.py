@@ -2,16 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from fastvision.datasets.vision import PathLike
-
-_CLUTTER_FOLDERS = frozenset(
-    {"__MACOSX", ".ipynb_checkpoints", ".AppleDouble", "@eaDir", ".git", ".cache", ".Trashes", "__pycache__"}
-)
-_CLUTTER_PREFIX = "._"  # macOS keeps a file's metadata beside it under this name
+from fastvision.datasets.walking import CLUTTER_FOLDERS, Walker
 
 Extensions = str | tuple[str, ...]
 
@@ -26,9 +22,13 @@ class Listing(Sequence[tuple[str, int]]):
         """Takes each folder's path (ending in a separator), class index, and file names (each ending in a zero)."""
         self._folders = [(path, label) for path, label, _ in folders]
         self._names = b"".join(names for _, _, names in folders)
-        self._name_ends = np.flatnonzero(np.frombuffer(self._names, np.uint8) == 0)
         counts = [names.count(0) for _, _, names in folders]
-        self._folder_of = np.repeat(np.arange(len(folders), dtype=np.uint32), counts)
+        self._name_ends = np.empty(sum(counts), np.min_scalar_type(len(self._names)))
+        first = start = 0
+        for (_, _, names), count in zip(folders, counts, strict=True):
+            self._name_ends[first : first + count] = start + np.flatnonzero(np.frombuffer(names, np.uint8) == 0)
+            first, start = first + count, start + len(names)
+        self._folder_of = np.repeat(np.arange(len(folders), dtype=np.min_scalar_type(len(folders))), counts)
 
     def __len__(self) -> int:
         return len(self._name_ends)
@@ -50,7 +50,7 @@ def find_classes(directory: PathLike) -> tuple[list[str], dict[str, int]]:
     """The sorted names of the class folders, and each one's index."""
     with os.scandir(directory) as entries:
         folders = sorted(entry.name for entry in entries if entry.is_dir())
-    classes = [name for name in folders if name not in _CLUTTER_FOLDERS]
+    classes = [name for name in folders if name not in CLUTTER_FOLDERS]
     if not classes:
         raise FileNotFoundError(
             f"Found no class folder in {directory}. Put each class's images in a folder of its own: "
@@ -71,16 +71,17 @@ def list_files(
     extensions: Extensions | None,
     is_valid_file: Callable[[str], bool] | None,
     allow_empty: bool,
+    cache: PathLike | None = None,
 ) -> Listing:
     if not class_to_idx:
         raise ValueError("class_to_idx is empty: it must name at least one class")
     if (extensions is None) == (is_valid_file is None):
         raise ValueError("Pass exactly one of extensions and is_valid_file")
     endings = (extensions,) if isinstance(extensions, str) else tuple(extensions or ())
-    folders, empty = [], set(class_to_idx)
+    folders, empty, walker = [], set(class_to_idx), Walker(cache)
     for name in sorted(class_to_idx):
         top = os.path.join(os.path.expanduser(directory), name)
-        for folder, files in sorted(walk(top)) if os.path.isdir(top) else ():
+        for folder, files in sorted(walker.walk(top)) if os.path.isdir(top) else ():
             prefix = os.path.join(folder, "")
             if is_valid_file:
                 files = [file for file in files if is_valid_file(prefix + file)]
@@ -89,6 +90,7 @@ def list_files(
             if files:
                 folders.append((prefix, class_to_idx[name], os.fsencode("\0".join(files) + "\0")))
                 empty.discard(name)
+    walker.save()
     if empty and not allow_empty:
         wanted = f" ending in {', '.join(endings)}" if endings else ""
         raise FileNotFoundError(
@@ -96,22 +98,3 @@ def list_files(
             "Remove those folders, or pass allow_empty=True."
         )
     return Listing(folders)
-
-
-def walk(folder: str, ancestors: frozenset[tuple[int, int]] = frozenset()) -> Iterator[tuple[str, list[str]]]:
-    """Each folder with its sorted files, without clutter. Links are followed, except back into an enclosing folder."""
-    status = os.stat(folder)
-    identity = status.st_dev, status.st_ino
-    if identity in ancestors:
-        return
-    files, subfolders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir():
-                subfolders.append(entry.name)
-            elif not entry.name.startswith(_CLUTTER_PREFIX):
-                files.append(entry.name)
-    yield folder, sorted(files)
-    for name in subfolders:
-        if name not in _CLUTTER_FOLDERS:
-            yield from walk(os.path.join(folder, name), ancestors | {identity})

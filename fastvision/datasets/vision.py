@@ -2,18 +2,38 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from fastvision.datasets.storage import shown
 from fastvision.frameworks import require
-from fastvision.image import render_all
+from fastvision.image import render_all, upright
 from fastvision.image.arena import shared_arena
 
 Transform = Callable[..., Any]
 PathLike = str | os.PathLike[str]
 
 
+@dataclass
+class StandardTransform:
+    """Two separate transforms as a joint one."""
+
+    transform: Transform | None = None
+    target_transform: Transform | None = None
+
+    def __call__(self, image: Any, target: Any) -> tuple[Any, Any]:
+        return _separately(self, image, target)
+
+
+def _separately(owner: Any, image: Any, target: Any) -> tuple[Any, Any]:
+    image = image if owner.transform is None else owner.transform(image)
+    return image, target if owner.target_transform is None else owner.target_transform(target)
+
+
 class VisionDataset:
     """torchvision's `VisionDataset`, without torch."""
+
+    apply_exif_orientation = False
 
     def __init__(
         self,
@@ -28,8 +48,11 @@ class VisionDataset:
         self.transform, self.target_transform = transform, target_transform
         self.transforms = transforms
         if transform is not None or target_transform is not None:
-            self.transforms = self._separately
+            self.transforms = StandardTransform(transform, target_transform)
         self._arena = shared_arena()
+
+    def __class_getitem__(cls, _: Any) -> type:
+        return cls
 
     def __getitem__(self, index: int) -> Any:
         raise NotImplementedError
@@ -37,11 +60,14 @@ class VisionDataset:
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def _separately(self, image: Any, target: Any) -> tuple[Any, Any]:
-        if self.transform is not None:
-            image = self.transform(image)
-        if self.target_transform is not None:
-            target = self.target_transform(target)
+    def _transformed(self, image: Any, target: Any) -> tuple[Any, Any]:
+        """The last step of `__getitem__`. It heeds a `transform` that was assigned after construction."""
+        if self.apply_exif_orientation:
+            image = upright(image)
+        if self.transforms is not None and type(self.transforms) is not StandardTransform:
+            image, target = self.transforms(image, target)
+        else:
+            image, target = _separately(self, image, target)
         render_all(image)
         render_all(target)
         return image, target
@@ -53,7 +79,11 @@ class VisionDataset:
         return ""
 
     def __repr__(self) -> str:
-        lines = [f"Number of datapoints: {len(self)}", f"Root location: {self.root}", *self.extra_repr().splitlines()]
+        lines = [
+            f"Number of datapoints: {len(self)}",
+            f"Root location: {shown(str(self.root))}",
+            *self.extra_repr().splitlines(),
+        ]
         for label, transform in (("Transform", self.transform), ("Target transform", self.target_transform)):
             if transform is not None:
                 lines += f"{label}: {transform!r}".splitlines()

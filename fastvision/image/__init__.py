@@ -1,6 +1,6 @@
 """The deferred image: the only part of fastvision that touches pixels."""
 
 from fastvision.image.deferred import DeferredImage, defer, render_all
-from fastvision.image.files import decode_image, open_image
+from fastvision.image.files import decode_image, decode_mask, open_image, upright
 
-__all__ = ["DeferredImage", "decode_image", "defer", "open_image", "render_all"]
+__all__ = ["DeferredImage", "decode_image", "decode_mask", "defer", "open_image", "render_all", "upright"]

@@ -8,7 +8,12 @@ def probe(data: bytes, /) -> tuple[tuple[int, int], tuple[int, int, int, bytes] 
 def build_index(data: bytes, /) -> bytes | None:
     """The seek index, or None unless the file can be cut and walks cleanly to its end."""
 
-def read_file(path: str, /) -> bytes: ...
+def read_file(path: str, /) -> bytes:
+    """Refuses 2 GiB or more."""
+
+def read_range(path: bytes, offset: int, size: int, /) -> bytes:
+    """Fewer bytes if the file ends sooner."""
+
 def arena_find(memory: mmap, key: bytes, /) -> bytes | None: ...
 def arena_add(memory: mmap, key: bytes, value: bytes, /) -> bool:
     """False if the arena is full."""

@@ -12,6 +12,7 @@ from typing import Any
 import xxhash
 
 from fastvision import machine
+from fastvision.checks import megabytes
 from fastvision.image import _native
 
 SIZE_VARIABLE = "FASTVISION_INDEX_MB"
@@ -68,7 +69,8 @@ def shared_arena() -> Arena:
     """This process's arena. A dataset holds it, so that it exists before workers fork, and travels to spawned ones."""
     global _shared
     if _shared is None:
-        _shared = Arena.create(_configured_size())
+        default = min(machine.memory_limit() // 8, _MAX_DEFAULT_SIZE)
+        _shared = Arena.create(megabytes(SIZE_VARIABLE, default, _MAX_SIZE))
     return _shared
 
 
@@ -82,12 +84,3 @@ def _join(address: tuple[str, str] | None) -> Arena:
                 file = open(path, "r+b", buffering=0)  # noqa: SIM115
                 _shared = Arena(mmap.mmap(file.fileno(), 0), file)
     return shared_arena()
-
-
-def _configured_size() -> int:
-    setting = os.environ.get(SIZE_VARIABLE)
-    if setting is None:
-        return min(machine.memory_limit() // 8, _MAX_DEFAULT_SIZE)
-    if not setting.isdecimal() or int(setting) << 20 > _MAX_SIZE:
-        raise ValueError(f"{SIZE_VARIABLE}={setting!r}: set it to a whole number from 0 to {_MAX_SIZE >> 20}")
-    return int(setting) << 20

@@ -26,6 +26,8 @@ class DeferredImage(Image.Image):
 
     maths = PILLOW  # a subclass may stand for a tensor
 
+    file: tuple[bytes, str] | None = None  # its content and name, for as long as the image is just what it decodes to
+
     # What `Image.__init__` would set, which costs a microsecond a step.
     _im: Any = None
     _exif = palette = None
@@ -62,7 +64,7 @@ class DeferredImage(Image.Image):
 
     @im.setter
     def im(self, im: Any) -> None:
-        self._im, self.plan = im, None
+        self._im, self.plan, self.file = im, None, None
 
     def load(self) -> Any:
         _ = self.im

@@ -23,14 +23,21 @@ class _Habit(threading.local):
 _habit = _Habit()
 
 
+def seek_index_of(data: bytes) -> bytes:
+    """For keeping with the file; empty if it would not be used."""
+    return (len(data) >= _MIN_INDEXED_BYTES and shared_arena().index_of(data)) or b""
+
+
 class Jpeg(Plan):
     channels = 3
 
-    def __init__(self, data: bytes, name: str, size: tuple[int, int], layout: Layout | None) -> None:
+    def __init__(
+        self, data: bytes, name: str, size: tuple[int, int], layout: Layout | None, index: bytes | None
+    ) -> None:
         self.width, self.height = self._size = size
         self._data, self._name = data, name
-        self._layout = layout if len(data) >= _MIN_INDEXED_BYTES else None
-        self._index: bytes | None = None
+        self._layout = layout
+        self._index = index
         self._whole: Pixels | None = None
         self._share_asked = 0.0
 
@@ -55,7 +62,7 @@ class Jpeg(Plan):
 
     def _seek_index(self) -> bytes:
         if self._index is None:
-            self._index = shared_arena().index_of(self._data) if self._layout else b""
+            self._index = seek_index_of(self._data) if self._layout else b""
         return self._index
 
     def _decode_part(self, box: Box) -> Pixels | None:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from fastvision.image.kernels.common import Pixels
+from fastvision.image.limits import TooLargeError, check_size
 
 MODES = {1: "L", 3: "RGB"}
 
@@ -24,17 +25,29 @@ def image_of(pixels: Pixels) -> Image.Image:
     return Image.frombytes(MODES[channels], (width, height), np.ascontiguousarray(pixels).data)
 
 
+def _open(data: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(data))
+    except Image.DecompressionBombError:  # our limit decides, and only `Image.open` applies Pillow's
+        factory = next(factory for factory, accepts in Image.OPEN.values() if accepts and accepts(data[:16]) is True)
+        return factory(io.BytesIO(data), "")
+
+
 @contextmanager
 def opened(data: bytes, name: str) -> Iterator[Image.Image]:
     """Whatever Pillow finds wrong with the file, here or in the block, becomes an OSError that names it."""
     try:
-        yield Image.open(io.BytesIO(data))
+        image = _open(data)
+        check_size(image.size, name)
+        yield image
     except UnidentifiedImageError:
         cause = "it is in no image format that Pillow reads, or its header is damaged" if data else "it is empty"
         raise UnidentifiedImageError(f"Cannot read {name}: {cause}. Replace or remove the file.") from None
-    except Image.DecompressionBombError as error:
-        raise OSError(f"Cannot read {name}: {error} If you trust it, raise PIL.Image.MAX_IMAGE_PIXELS.") from None
-    except MemoryError:
+    except (Image.DecompressionBombError, StopIteration):
+        raise TooLargeError(
+            f"Cannot read {name}: it is too large. If you trust it, raise PIL.Image.MAX_IMAGE_PIXELS."
+        ) from None
+    except (MemoryError, TooLargeError):
         raise
     except Exception as error:
         raise OSError(f"Cannot read {name}: {error}. Replace or remove the file.") from error

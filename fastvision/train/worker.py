@@ -39,12 +39,6 @@ def read_errors(folder: Path) -> dict[int, ErrorReport]:
     return {int(path.name[6:]): ErrorReport(*pickle.loads(path.read_bytes())) for path in folder.glob("error-*")}
 
 
-def _write_whole(path: Path, content: bytes) -> None:
-    unfinished = path.with_name(f"unfinished-{path.name}")
-    unfinished.write_bytes(content)
-    unfinished.rename(path)
-
-
 def _end_with_launcher(lifeline: int, folder: Path) -> None:
     os.read(lifeline, 1)
     shutil.rmtree(folder, ignore_errors=True)
@@ -58,6 +52,7 @@ def _main(folder: Path, cpus: list[int]) -> None:
     rank = os.environ["RANK"]
 
     from fastvision.cores import pin_this_thread
+    from fastvision.saving import write_whole
 
     pin_this_thread(cpus)
 
@@ -65,12 +60,12 @@ def _main(folder: Path, cpus: list[int]) -> None:
 
     try:
         result = pickle.loads((folder / "job").read_bytes())(folder)
-        _write_whole(folder / f"result-{rank}", cloudpickle.dumps(result))
+        write_whole(folder / f"result-{rank}", cloudpickle.dumps(result))
     except BaseException as error:
         exception = b""
         with suppress(Exception):
             exception = cloudpickle.dumps(error)
-        _write_whole(folder / f"error-{rank}", pickle.dumps((time.time(), traceback.format_exc(), exception)))
+        write_whole(folder / f"error-{rank}", pickle.dumps((time.time(), traceback.format_exc(), exception)))
         sys.stdout.flush()
         os._exit(1)  # a normal exit would wait for threads that wait for other ranks
 

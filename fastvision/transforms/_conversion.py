@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fastvision.frameworks import is_tensor
+from fastvision.frameworks import is_tensor, require
 from fastvision.transforms import functional as F
 from fastvision.transforms._base import Transform, transform
 from fastvision.transforms.functional._inputs import is_array
 
 
 @transform
-class ToTensor(Transform):
+class _MakesTensors(Transform):
+    def __post_init__(self) -> None:
+        require("torch")  # now, not in the middle of loading
+
+
+class ToTensor(_MakesTensors):
     """A channels x height x width float tensor, in 0 to 1 for 8-bit images."""
 
     def forward(self, pic: Any) -> Any:
@@ -27,8 +32,7 @@ class ToArray(Transform):
         return F.to_array(pic)
 
 
-@transform
-class PILToTensor(Transform):
+class PILToTensor(_MakesTensors):
     """A channels x height x width tensor of the image's own type."""
 
     def forward(self, pic: Any) -> Any:

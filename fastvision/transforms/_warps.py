@@ -1,7 +1,6 @@
 """Random rotations, and affine, perspective and elastic warps."""
 
 import math
-import sys
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastvision import randomness
+from fastvision.frameworks import loaded
 from fastvision.image import arrays
 from fastvision.transforms import _arguments
 from fastvision.transforms import functional as F
@@ -174,7 +174,7 @@ class ElasticTransform(Transform):
             plane -= 0.5
             plane *= 2 * alpha[axis] / size[1 - axis]
         field = planes.transpose(1, 2, 0)[None]
-        return sys.modules["torch"].from_numpy(field) if sys.modules.get("torch") else field
+        return torch.from_numpy(field) if (torch := loaded("torch")) else field
 
     def forward(self, tensor: Any) -> Any:
         displacement = self.get_params(self.alpha, self.sigma, F.get_dimensions(tensor)[1:])

@@ -1,13 +1,14 @@
 import os
 import pickle
 import shutil
+import time
 
 import pytest
 import torch
 import torchvision
 
 import fastvision
-from fastvision.datasets import DatasetFolder, ImageFolder
+from fastvision.datasets import DatasetFolder, ImageFolder, walking
 from fastvision.image.arena import shared_arena
 from tests.pictures import MEAN, STD, assert_same, photograph
 
@@ -103,3 +104,48 @@ def test_dataloader_workers_share_their_index(tmp_path, start_method):
     assert after > before
     assert_same(images, torch.stack([image for image, _ in dataset]))
     assert shared_arena().used_bytes == after
+
+
+def test_a_class_map_keeps_the_labels_of_a_folder_that_lacks_a_class(image_folder, own_folder):
+    shutil.rmtree(own_folder / "ant")
+    training = ImageFolder(image_folder)
+    dataset = ImageFolder(own_folder, class_to_idx=training.class_to_idx)
+    assert (dataset.classes, dataset.targets) == (training.classes, training.targets[8:])
+    with pytest.raises(ValueError, match="lacks cat"):
+        ImageFolder(own_folder, class_to_idx={"bee": 0})
+
+
+def test_links_that_loop(image_folder, own_folder):
+    (own_folder / "ant" / "up").symlink_to("..")
+    (own_folder / "bee" / "itself").symlink_to("itself")
+    assert ImageFolder(own_folder).targets == ImageFolder(image_folder).targets
+
+
+@pytest.mark.parametrize("settled", [False, True])
+def test_a_cached_listing_notices_changes(own_folder, tmp_path, monkeypatch, settled):
+    def check():
+        assert ImageFolder(own_folder, listing_cache=tmp_path / "listing").samples == ImageFolder(own_folder).samples
+
+    monkeypatch.setattr(walking, "_SETTLING_NS", 0 if settled else 10**12)
+    check()
+    with monkeypatch.context() as patch:
+        listed, entries = [], walking._entries
+        patch.setattr(walking, "_entries", lambda folder: listed.append(folder) or entries(folder))
+        assert len(ImageFolder(own_folder, listing_cache=tmp_path / "listing")) == 24
+        assert len(listed) == (0 if settled else 3)
+    for change in (
+        lambda: (own_folder / "ant" / "00.jpg").rename(own_folder / "ant" / os.fsdecode(b"\xe9.jpg")),
+        lambda: shutil.copytree(own_folder / "bee", own_folder / "cat" / "more"),
+        lambda: (own_folder / "cat" / "more" / "01.jpg").unlink(),
+        lambda: os.truncate(tmp_path / "listing", 50),
+    ):
+        time.sleep(0.02)  # past a tick of the file system's clock
+        change()
+        check()
+
+
+def test_a_cached_listing_replaces_no_other_file(image_folder, tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(FileExistsError, match="notes"):
+        ImageFolder(image_folder, listing_cache=tmp_path / "notes")
+    assert (tmp_path / "notes").read_text() == "mine"

@@ -1,5 +1,6 @@
 """Files as they come give Pillow's pixels, or an error that names them."""
 
+import io
 import os
 import re
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from fastvision.image import open_image
+from fastvision.image import decode_image, open_image, upright
 from tests.pictures import assert_same, encoded, photograph, pillow_rgb, with_alpha
 
 IMAGE = photograph(180, 131)
@@ -121,3 +122,41 @@ def test_real_files():
             part = open_image(path).crop((width // 3, height // 4, width, height // 2 + 1))
             assert_same(part, expected[height // 4 : height // 2 + 1, width // 3 :])
             assert_same(open_image(path), expected)
+
+
+def claiming(width, height):
+    at = PLAIN.index(b"\xff\xc0") + 5
+    return PLAIN[:at] + height.to_bytes(2) + width.to_bytes(2) + PLAIN[at + 4 :]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_the_pixel_limit(monkeypatch):
+    header = b"P6 %d %d 255\n"
+    for data in (claiming(20_000, 20_000), header % (20_000, 20_000)):
+        with pytest.raises(OSError, match=r"big.*20000x20000.*FASTVISION_MAX_PIXELS"):
+            decode_image(data, "big")
+    phone = decode_image(claiming(16_320, 12_240))
+    assert (phone.size, phone.info["jfif_version"]) == ((16_320, 12_240), (1, 1))
+    monkeypatch.setenv("FASTVISION_MAX_PIXELS", "400000000")
+    assert decode_image(claiming(20_000, 20_000)).size == (20_000, 20_000)
+    monkeypatch.setenv("FASTVISION_MAX_PIXELS", "1000")
+    with pytest.raises(OSError, match="1,000"):
+        decode_image(READABLE["png"])
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with open(tmp_path / "film.jpg", "wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(OSError, match=r"too large.*film\.jpg"):
+        open_image(tmp_path / "film.jpg")
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_upright_turns_once(orientation, file_format):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(IMAGE, file_format, exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    assert_same(upright(decode_image(data)), expected)
+    assert_same(ImageOps.exif_transpose(upright(decode_image(data))), expected)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from fastvision.image import DeferredImage, defer, operations
+from fastvision.image import DeferredImage, defer, operations, render_all
 from fastvision.transforms import _arguments
 from fastvision.transforms._arguments import Fill, InterpolationMode, Size
 from fastvision.transforms.functional._inputs import (
@@ -112,7 +112,9 @@ def five_crop(img: Any, size: Size) -> tuple[Any, ...]:
 
 def ten_crop(img: Any, size: Size, vertical_flip: bool = False) -> tuple[Any, ...]:
     """`five_crop` of the image, then of its mirror image."""
-    return five_crop(img, size) + five_crop((vflip if vertical_flip else hflip)(img), size)
+    mirrored = (vflip if vertical_flip else hflip)(img)
+    render_all(mirrored)  # once, not for each crop
+    return five_crop(img, size) + five_crop(mirrored, size)
 
 
 def _pad_array(

@@ -1,0 +1,112 @@
+"""Reading a pack. docs/pack-format.md specifies it."""
+
+import functools
+import itertools
+import json
+import os
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from fastvision.datasets import records, storage
+from fastvision.datasets.shards import ShardedDataset, open_files
+from fastvision.datasets.storage import File, Options
+from fastvision.datasets.tfrecord import IMAGE_KEY, TFRecordDataset
+from fastvision.datasets.vision import PathLike, Transform
+from fastvision.image import decode_image, decode_mask
+
+FORMAT, VERSION, MANIFEST = "fastvision pack", 1, "pack.json"
+NAME_KEY, INDEX_KEY, LABEL_KEY, MASK_KEY, JSON_KEY = "name", "seek", "label", "mask", "json"
+GREY_KEY = "grey"
+ROW = np.dtype([*TFRecordDataset._ROW.descr, ("label", "<i8")])
+
+_MAX_MANIFEST_BYTES = 1 << 28
+
+
+def manifest_checksum(manifest: dict[str, Any]) -> str:
+    content = {key: value for key, value in manifest.items() if key != "checksum"}
+    return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
+
+
+class PackedDataset(ShardedDataset):
+    """What `pack` wrote, from a folder or URL. `apply_exif_orientation` is by default the packed dataset's."""
+
+    def __init__(
+        self,
+        root: PathLike,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        transforms: Transform | None = None,
+        *,
+        apply_exif_orientation: bool | None = None,
+        storage_options: Options = None,
+    ) -> None:
+        super().__init__(root, transforms, transform, target_transform)
+        folder = os.path.expanduser(root)
+        manifest = _read_manifest(folder, storage_options)
+        self.classes, self.class_to_idx = manifest["classes"], manifest["class_to_idx"]
+        self.apply_exif_orientation = (
+            manifest["apply_exif_orientation"] if apply_exif_orientation is None else apply_exif_orientation
+        )
+        self._has_labels = manifest["labels"]
+        parts = [manifest["table"], *manifest["shards"]]
+        if any(os.path.basename(part["name"]) != part["name"] for part in parts):
+            raise OSError(f"Cannot read the pack {storage.shown(folder)}: {MANIFEST} names a file outside it")
+        table, *self._files = files = open_files(
+            [storage.joined(folder, part["name"]) for part in parts], storage_options
+        )
+        for file, part in zip(files, parts, strict=True):
+            if file.size != part["bytes"]:
+                raise file.damage(min(file.size, part["bytes"]), f"it has {file.size} bytes instead of {part['bytes']}")
+        self._ends = list(itertools.accumulate(shard["samples"] for shard in manifest["shards"]))
+        content = table.read(0, table.size)
+        if xxhash.xxh3_64_hexdigest(content) != manifest["table"]["checksum"]:
+            raise table.damage(0, "its checksum is wrong")
+        self._table = np.frombuffer(content, ROW, offset=table.size - self._ends[-1] * ROW.itemsize)
+
+    def _sample(self, file: File, row: tuple[int, ...]) -> tuple[Any, Any]:
+        features = records.read_features(file, *row[:3])
+        data, index, name = (features[key].bytes_list.value[0] for key in (IMAGE_KEY, INDEX_KEY, NAME_KEY))
+        image: Any = decode_image(data, f"{os.fsdecode(name) or 'an image'} in {file.name}", index)
+        image = image.convert("L") if GREY_KEY in features else image
+        return image, row[3] if self._has_labels else _stored_target(features, file)
+
+    def _target(self, file: File, row: tuple[int, ...]) -> Any:
+        return _stored_target(records.read_features(file, *row[:3]), file)
+
+    @functools.cached_property
+    def targets(self) -> list[Any]:
+        return self._table["label"].tolist() if self._has_labels else super().targets
+
+
+def _stored_target(features: Any, file: File) -> Any:
+    key = next(key for key in (LABEL_KEY, MASK_KEY, JSON_KEY) if key in features)
+    value = records.values_of(features[key])[0]
+    return (
+        decode_mask(value, f"a mask in {file.name}")
+        if key == MASK_KEY
+        else json.loads(value)
+        if key == JSON_KEY
+        else value
+    )
+
+
+def _read_manifest(folder: str, options: Options) -> dict[str, Any]:
+    try:
+        file = storage.open_file(storage.joined(folder, MANIFEST), options)
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(
+            f"{storage.shown(folder)} is no pack, or its writing did not finish: it has no {MANIFEST}. "
+            "Make one with `fastvision pack`."
+        ) from None
+    try:
+        manifest = json.loads(file.read(0, min(file.size, _MAX_MANIFEST_BYTES)))
+        version = manifest["format"] == FORMAT and manifest["version"] + 0
+    except (ValueError, TypeError, KeyError):
+        version = 0
+    if version > VERSION:
+        raise OSError(f"{file.name} has version {version}, but this fastvision reads up to {VERSION}. Upgrade it.")
+    if not version or manifest.get("checksum") != manifest_checksum(manifest):
+        raise file.damage(0, "it is damaged, edited or not a pack's")
+    return manifest

@@ -1,0 +1,166 @@
+"""Writing a pack. Its manifest is replaced last, in one step, so until then the folder is the old pack or none."""
+
+import fcntl
+import io
+import json
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from tqdm import tqdm
+
+from fastvision import cores
+from fastvision.checks import check_whole
+from fastvision.datasets import packed, records, storage
+from fastvision.datasets.originals import attribute_of, features_of, untransformed
+from fastvision.datasets.packed import MANIFEST, PackedDataset
+from fastvision.datasets.vision import PathLike
+from fastvision.saving import write_whole
+
+SHARD_BYTES = 1 << 30
+_OWN_FILE = re.compile(rf"[0-9a-f]{{12}}(-\d+\.tfrecord|-table\.npy)|\..*\.unfinished|{re.escape(MANIFEST)}")
+
+Record = tuple[bytes, int, int | None]  # framed, its checksum, and its label if that is a number
+
+
+def pack(
+    dataset: Any,
+    path: PathLike,
+    *,
+    max_side: int | None = None,
+    quality: int | None = None,
+    overwrite: bool = False,
+    num_workers: int | None = None,
+    progress: bool | None = None,
+) -> PackedDataset:
+    """Stores a dataset's images and targets, from before its transforms, in the folder `path`.
+
+    Files keep their bytes, and other images become PNG. `max_side` shrinks larger images, and `quality` (by default 90,
+    for those) re-encodes as JPEG. The progress bar is by default shown on a terminal.
+    """
+    for name, value, highest in (
+        ("max_side", max_side, 65500),
+        ("quality", quality, 100),
+        ("num_workers", num_workers, 1024),
+    ):
+        if value is not None:
+            check_whole(name, value, 1, highest)
+    if storage.is_url(os.fspath(path)):
+        raise ValueError(f"Cannot write to {storage.shown(os.fspath(path))}. Pack to a local folder, and upload that.")
+    if not len(dataset):
+        raise ValueError("The dataset is empty")
+    folder, token, source = Path(path).expanduser(), os.urandom(6).hex(), untransformed(dataset)
+    record = partial(_record, source, max_side, quality)
+    with _claimed(folder, overwrite), closing(_in_order(record, len(dataset), num_workers)) as stream:
+        hidden = None if progress is None else not progress
+        manifest = _write_files(
+            folder, token, iter(tqdm(stream, "Packing", len(dataset), unit="image", disable=hidden))
+        )
+        names = attribute_of(dataset, "class_to_idx") or {}
+        manifest |= {
+            "classes": np.array(attribute_of(dataset, "classes") or [], object).tolist(),
+            "class_to_idx": {str(name): int(label) for name, label in names.items()},
+            "apply_exif_orientation": bool(attribute_of(dataset, "apply_exif_orientation")),
+            "max_side": max_side,
+            "quality": quality,
+        }
+        manifest["checksum"] = packed.manifest_checksum(manifest)
+        write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode(), durable=True)
+    return PackedDataset(folder)
+
+
+def _record(source: Any, max_side: int | None, quality: int | None, index: int) -> Record:
+    try:
+        features = features_of(source[index], max_side, quality)
+    except Exception as error:
+        error.add_note(f"While packing sample {index}.")
+        raise
+    label = features.get(packed.LABEL_KEY)
+    return *records.framed(records.example(features)), label if isinstance(label, int) else None
+
+
+def _in_order(function: Callable[[int], Record], count: int, threads: int | None) -> Any:
+    """Only a few results wait at a time, however slow the disk is."""
+    threads = threads or cores.loader_plan()[1]
+    with ThreadPoolExecutor(threads) as pool:
+        waiting: deque[Future[Record]] = deque()
+        for index in range(count):
+            waiting.append(pool.submit(function, index))
+            if len(waiting) > 4 * threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _write_files(folder: Path, token: str, stream: Iterator[Record]) -> dict[str, Any]:
+    shards: list[dict[str, Any]] = []
+    rows, has_labels = io.BytesIO(), True
+    for first in stream:
+        name, count = f"{token}-{len(shards):05}.tfrecord", 0
+        with (folder / name).open("wb") as file:
+            for record, crc, label in chain([first], stream):
+                size = len(record) - records.HEADER.size - records.FOOTER.size
+                rows.write(np.array((file.tell(), size, crc, label or 0), packed.ROW).tobytes())
+                file.write(record)
+                count, has_labels = count + 1, has_labels and label is not None
+                if file.tell() >= SHARD_BYTES:
+                    break
+            file.flush()
+            os.fsync(file.fileno())
+            shards.append({"name": name, "bytes": file.tell(), "samples": count})
+    saved = io.BytesIO()
+    np.save(saved, np.frombuffer(rows.getbuffer(), packed.ROW), allow_pickle=False)
+    content, name = saved.getvalue(), f"{token}-table.npy"
+    write_whole(folder / name, content, durable=True)
+    table = {"name": name, "bytes": len(content), "checksum": xxhash.xxh3_64_hexdigest(content)}
+    return {"format": packed.FORMAT, "version": packed.VERSION, "labels": has_labels, "table": table, "shards": shards}
+
+
+@contextmanager
+def _claimed(folder: Path, overwrite: bool) -> Iterator[None]:
+    """Holds the folder for one writer. Before and after, it removes our files that the manifest does not name."""
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FileExistsError(f"Another process is writing a pack to {folder}. Choose another path.") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        _check_free(folder, overwrite)
+        try:
+            _remove_leftovers(folder)
+            yield
+            os.fsync(descriptor)
+        finally:
+            _remove_leftovers(folder)
+            if is_new:
+                with suppress(OSError):
+                    folder.rmdir()
+    finally:
+        os.close(descriptor)
+
+
+def _check_free(folder: Path, overwrite: bool) -> None:
+    if (folder / MANIFEST).exists():
+        if not overwrite or packed.FORMAT.encode() not in (folder / MANIFEST).read_bytes():
+            raise FileExistsError(f"{folder} already has a {MANIFEST}. Choose another path, or overwrite that pack.")
+    elif other := next((path for path in folder.iterdir() if not _OWN_FILE.fullmatch(path.name)), None):
+        raise FileExistsError(f"{folder} holds other files, such as {other.name}. Choose a new or empty folder.")
+
+
+def _remove_leftovers(folder: Path) -> None:
+    manifest = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).exists() else b""
+    for path in folder.iterdir():
+        if _OWN_FILE.fullmatch(path.name) and path.name != MANIFEST and os.fsencode(path.name) not in manifest:
+            path.unlink()
