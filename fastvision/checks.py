@@ -18,3 +18,8 @@ def megabytes(variable: str, default_bytes: int, highest_bytes: float = math.inf
         return default_bytes
     check_whole(variable, int(setting) if setting.isdecimal() else setting, 0, highest_bytes / 2**20)
     return int(setting) << 20
+
+
+def check_choice(name: str, value: Any, allowed: tuple[Any, ...]) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name}={value!r}: use one of {', '.join(map(repr, allowed))}")

@@ -1,5 +1,6 @@
 """What the operating system says about CPUs and memory. `root` stands for `/`, so that tests can use recorded trees."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,6 +44,14 @@ def memory_limit(root: Path = ROOT) -> int:
     files = (group / name for group in _cgroups("memory", root) for name in ("memory.max", "memory.limit_in_bytes"))
     limits = [int(word) for file in files for word in _words(file) if word.isdecimal()]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning this process's large blocks, which it would have to fault in again page by page."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

@@ -9,6 +9,8 @@ import os
 import random
 import struct
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,17 +23,19 @@ from fastvision.ranks import current_place
 class Generator(random.Random):
     """Hashes a counter. Seeding the standard generator takes 5 us, longer than many transforms."""
 
+    has_seeded_torch = False
+
     def __init__(self, seed: int) -> None:
-        self._key, self._draws = seed.to_bytes(8, "little"), 0
+        self.first_seed, self._key, self.draws = seed, seed.to_bytes(8, "little"), 0
 
     def getrandbits(self, k: int, /) -> int:
         """At most 64."""
-        self._draws += 1
-        return xxhash.xxh3_64_intdigest(self._key, self._draws) >> (64 - k)
+        self.draws += 1
+        return xxhash.xxh3_64_intdigest(self._key, self.draws) >> (64 - k)
 
     def random(self) -> float:
-        self._draws += 1
-        return (xxhash.xxh3_64_intdigest(self._key, self._draws) >> 11) * 2.0**-53
+        self.draws += 1
+        return (xxhash.xxh3_64_intdigest(self._key, self.draws) >> 11) * 2.0**-53
 
     def up_to(self, highest: int) -> int:
         """Uniform from 0 to `highest`, both included."""
@@ -60,8 +64,14 @@ def begin_sample(seed: int) -> None:
     _current.sample = Generator(seed)
 
 
-def end_sample() -> None:
-    _current.sample = None
+@contextmanager
+def samples() -> Iterator[None]:
+    """For a thread that is borrowed to load samples."""
+    before = _current.sample
+    try:
+        yield
+    finally:
+        _current.sample = before
 
 
 def global_seed() -> int:

@@ -7,6 +7,7 @@ each. The arena stops admitting when it is full, because evicting thrashes on sh
 import mmap
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import xxhash
@@ -17,7 +18,16 @@ from fastvision.image import _native
 
 SIZE_VARIABLE = "FASTVISION_INDEX_MB"
 _MAX_DEFAULT_SIZE = 8 << 30  # ImageNet needs 5 GB
-_MAX_SIZE = 32 << 30  # the reach of the arena's links
+MAX_SIZE = 32 << 30  # the reach of the arena's links
+
+
+@dataclass
+class Lookups:
+    hits: int = 0
+    misses: int = 0
+
+
+lookups = Lookups()  # in this process
 
 
 class Arena:
@@ -46,10 +56,18 @@ class Arena:
         """
         key = xxhash.xxh3_128_digest(data)
         index = _native.arena_find(self._memory, key)
-        if index is None:
-            index = _native.build_index(data) or b""
-            _native.arena_add(self._memory, key, index)
+        if index is not None:
+            lookups.hits += 1
+            return index
+        lookups.misses += 1
+        self.add(key, index := _native.build_index(data) or b"")
         return index
+
+    def find(self, key: bytes) -> bytes | None:
+        return _native.arena_find(self._memory, key)
+
+    def add(self, key: bytes, value: bytes) -> None:
+        _native.arena_add(self._memory, key, value)
 
     def _address(self) -> tuple[str, str] | None:
         with suppress(OSError):
@@ -59,7 +77,7 @@ class Arena:
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _join, (self._address(),)
+        return _join, (self._address(), self is _shared)
 
 
 _shared: Arena | None = None
@@ -70,17 +88,22 @@ def shared_arena() -> Arena:
     global _shared
     if _shared is None:
         default = min(machine.memory_limit() // 8, _MAX_DEFAULT_SIZE)
-        _shared = Arena.create(megabytes(SIZE_VARIABLE, default, _MAX_SIZE))
+        _shared = Arena.create(megabytes(SIZE_VARIABLE, default, MAX_SIZE))
     return _shared
 
 
-def _join(address: tuple[str, str] | None) -> Arena:
+def _reopen(address: tuple[str, str] | None) -> Arena | None:
+    # The random name tells our arena from whatever a later process with the same id has open.
+    with suppress(OSError):
+        if address and address[1].startswith("/memfd:fastvision-index-") and os.readlink(address[0]) == address[1]:
+            file = open(address[0], "r+b", buffering=0)  # noqa: SIM115
+            return Arena(mmap.mmap(file.fileno(), 0), file)
+    return None
+
+
+def _join(address: tuple[str, str] | None, is_shared: bool) -> Arena:
     global _shared
-    if _shared is None and address:
-        path, name = address
-        # The random name tells our arena from whatever a later process with the same id has open.
-        with suppress(OSError):
-            if name.startswith("/memfd:fastvision-index-") and os.readlink(path) == name:
-                file = open(path, "r+b", buffering=0)  # noqa: SIM115
-                _shared = Arena(mmap.mmap(file.fileno(), 0), file)
+    if not is_shared:
+        return _reopen(address) or Arena.create(0)
+    _shared = _shared or _reopen(address)
     return shared_arena()

@@ -40,21 +40,25 @@ class _Destination(threading.local):
 destination = _Destination()
 
 
-def _floats(kernel: Any, shape: tuple[int, ...], pixels: Pixels, statistics: Statistics | None) -> Floats:
+def _floats(pixels: Pixels, statistics: Statistics | None, is_planar: bool) -> Floats:
+    height, width, channels = shape = pixels.shape
+    shape = (channels, height, width) if is_planar else shape
     claim = destination.claim
     place = claim(shape) if claim else None
-    out = np.empty(shape, np.float32) if place is None else place
+    out = result = np.empty(shape, np.float32) if place is None else place
+    if place is not None and not place.flags.c_contiguous:  # a batch with its channels last
+        out, is_planar = place.transpose(1, 2, 0), False
+    kernel = convert.to_float_planes if is_planar else convert.to_float_pixels
     kernel(pixels, *(statistics or _UNCHANGED), out, place is not None)
-    return out
+    return result
 
 
 def float_planes(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
-    height, width, channels = pixels.shape
-    return _floats(convert.to_float_planes, (channels, height, width), pixels, statistics)
+    return _floats(pixels, statistics, True)
 
 
 def float_pixels(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
-    return _floats(convert.to_float_pixels, pixels.shape, pixels, statistics)
+    return _floats(pixels, statistics, False)
 
 
 def normalized_planes(planes: Floats, statistics: Statistics) -> Floats:
@@ -83,11 +87,17 @@ def interleaved(planes: np.ndarray) -> Pixels:
     return pixels if pixels.strides[1:] == (len(planes), 1) else with_channels(cv2.merge(list(planes)))
 
 
-def planar(pixels: Pixels) -> np.ndarray:
-    """A channels x height x width copy."""
-    planes = np.empty((pixels.shape[2], *pixels.shape[:2]), np.uint8)
-    cv2.split(pixels, list(planes))
+def copy_pixels(pixels: Pixels, planes: np.ndarray) -> np.ndarray:
+    """Into a channels x height x width array. NumPy takes ten times as long to part the channels."""
+    if planes.flags.c_contiguous:
+        cv2.split(pixels, list(planes))
+    else:
+        planes.transpose(1, 2, 0)[...] = pixels
     return planes
+
+
+def planar(pixels: Pixels) -> np.ndarray:
+    return copy_pixels(pixels, np.empty((pixels.shape[2], *pixels.shape[:2]), np.uint8))
 
 
 def blurred(array: np.ndarray, sizes: Sequence[int], sigmas: Sequence[float]) -> np.ndarray:

@@ -1,27 +1,30 @@
 """The Loader."""
 
-import math
 import os
 import warnings
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
-from fastvision import cores
-from fastvision.checks import check_whole
-from fastvision.frameworks import require
-from fastvision.loaders.collate import Assembly, BatchFormat, Collator, CustomCollator, Output
-from fastvision.loaders.order import Step
-from fastvision.loaders.schedule import Pass, Progress, Schedule
-from fastvision.loaders.threads import Job, Threads
+from fastvision.checks import check_choice, check_whole
+from fastvision.frameworks import loaded, require
+from fastvision.image.arena import MAX_SIZE, Arena
+from fastvision.loaders.columns import Habits
+from fastvision.loaders.explain import explain
+from fastvision.loaders.formats import BatchFormat, Output, dtype_name
+from fastvision.loaders.passes import Batches, Statistics
+from fastvision.loaders.pool import shared_pool
+from fastvision.loaders.processes import Processes
+from fastvision.loaders.schedule import Progress, Schedule
+from fastvision.loaders.slabs import Slabs
+from fastvision.loaders.tf_data import to_tf_dataset
 from fastvision.ranks import Place
 
 _STATE_VERSION = 1
 
 
 class Loader:
-    """Batches from a map-style dataset, like `torch.utils.data.DataLoader`'s. See docs/loader.md.
+    """Batches from a dataset, like `torch.utils.data.DataLoader`'s. See docs/loader.md.
 
     It is not a DataLoader subclass, as Lightning would then shard it a second time.
     """
@@ -31,7 +34,7 @@ class Loader:
     def __init__(
         self,
         dataset: Any,
-        batch_size: int = 1,
+        batch_size: int | None = 1,
         shuffle: bool | None = False,
         *,
         num_workers: int | None = None,
@@ -48,28 +51,63 @@ class Loader:
         generator: Any = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        multiprocessing_context: Any = None,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        worker_type: Literal["auto", "threads", "processes"] = "auto",
         output: Output | None = None,
+        dtype: Any = None,
+        channels_last: bool = False,
+        device: Any = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: float | None = None,
+        cache_mb: int = 0,
+        shards_itself: bool | None = None,
     ) -> None:
-        if not hasattr(dataset, "__getitem__"):
-            raise TypeError(f"dataset must support dataset[index], which {type(dataset).__name__} does not")
+        """`in_order=False` permits any order, and gets the usual one. torch ignores `pin_memory_device` too."""
+        self.is_iterable, self.is_batched = _is_iterable(dataset), batch_size is not None
+        batch_size = 1 if batch_size is None else batch_size
         check_whole("batch_size", batch_size, 1)
         check_whole("num_workers", num_workers or 0, 0)
         check_whole("prefetch_factor", 1 if prefetch_factor is None else prefetch_factor, 1)
-        if timeout < 0:
-            raise ValueError(f"timeout={timeout}: give seconds, or 0 for no limit")
-        if output not in (None, "torch", "numpy"):
-            raise ValueError(f"output={output!r}: use 'torch' or 'numpy'")
-        if shuffle and sampler is not None:
-            raise ValueError("Pass shuffle=True or a sampler, not both: the sampler decides the order")
-        if batch_sampler is not None and (batch_size != 1 or shuffle or sampler is not None or drop_last):
-            raise ValueError("A batch_sampler makes the batches: leave out batch_size, shuffle, sampler and drop_last")
+        check_whole("cache_mb", cache_mb, 0, MAX_SIZE >> 20)
+        check_choice("worker_type", worker_type, ("auto", "threads", "processes"))
+        check_choice("output", output, (None, "torch", "numpy"))
+        check_choice("on_error", on_error, ("raise", "skip"))
+        self.dtype, self.device = dtype and dtype_name(dtype), None if str(device) == "cpu" else device
+        has_sampler = sampler is not None or batch_sampler is not None
+        conflicts = {
+            f"timeout={timeout}: give seconds, or 0 for no limit": timeout < 0,
+            f"max_skipped={max_skipped}: give a share from 0 to 1": not 0 <= (max_skipped or 0) <= 1,
+            "Pass shuffle=True or a sampler, not both: the sampler decides the order": shuffle and sampler is not None,
+            "A batch_sampler makes the batches: leave out batch_size, shuffle, sampler and drop_last": (
+                batch_sampler is not None and (batch_size != 1 or shuffle or sampler is not None or drop_last)
+            ),
+            "An iterable dataset has no indices: leave out shuffle, the samplers, on_error and cache_mb": (
+                self.is_iterable and (shuffle or has_sampler or on_error == "skip" or cache_mb)
+            ),
+            "shards_itself is for iterable datasets": shards_itself is not None and not self.is_iterable,
+            "output='numpy' cannot be pinned, on a device, or bfloat16": (
+                output == "numpy" and (pin_memory or self.device is not None or self.dtype == "bfloat16")
+            ),
+        }
+        if message := next(filter(conflicts.get, conflicts), None):
+            raise ValueError(message)
         if seed is None and generator is not None:
             seed = generator.initial_seed()
 
-        self.dataset, self.collate_fn, self.drop_last = dataset, collate_fn, drop_last
+        self.dataset, self.collate_fn, self.drop_last, self.shards_itself = (
+            dataset,
+            collate_fn,
+            drop_last,
+            shards_itself,
+        )
         self.batch_size = None if batch_sampler is not None else int(batch_size)
-        self.num_workers, self.worker_init_fn, self.timeout = num_workers, worker_init_fn, timeout
-        self.prefetch_factor, self.pin_memory, self.output = prefetch_factor or 2, pin_memory, output
+        self.num_workers, self.worker_type, self.worker_init_fn = num_workers, worker_type, worker_init_fn
+        self.persistent_workers, self.multiprocessing_context = persistent_workers, multiprocessing_context
+        self.prefetch_factor, self.timeout, self.cache_mb = prefetch_factor or 2, timeout, cache_mb
+        self.output, self.channels_last, self.pin_memory = output, channels_last, pin_memory
+        self.on_error, self.max_skipped = on_error, max_skipped
         self.sampler = Schedule(
             dataset,
             self.batch_size,
@@ -78,15 +116,23 @@ class Loader:
             drop_last or getattr(batch_sampler, "drop_last", False),
             None if seed is None else int(seed) % 2**63,
             _place(rank, world_size),
+            bool(shards_itself),
         )
-        self._assembly = Assembly()
+        self.statistics = Statistics()
+        # Held from pass to pass, so that later ones find warm memory.
+        self._habits, self._pool, self._slabs = Habits(), shared_pool(), Slabs()
+        self._arena: Arena | None = None
+        self._idle: tuple[int, Processes, weakref.finalize] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_arena": None, "_idle": None}
 
     def __len__(self) -> int:
         """Batches in an epoch, the same on every rank."""
         return self.sampler.step_count()
 
     def __iter__(self) -> Iterator[Any]:
-        return _Batches(self)
+        return Batches(self, self._batch_format())
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch. Without it, each pass is the epoch after the one before."""
@@ -102,79 +148,50 @@ class Loader:
             raise ValueError(f"{state!r} is not from Loader.state_dict(), or is from a newer fastvision")
         self.sampler.resume(state["seed"], Progress(state["epoch"], state["position"]))
 
+    def explain(self, samples: int = 32) -> str:
+        """What was fused, what fell back and why, the time of each stage, and how the latest pass went.
+
+        It loads a few samples in the calling thread.
+        """
+        check_whole("samples", samples, 1)
+        return explain(self, samples)
+
+    def to_tf_dataset(self) -> Any:
+        """A `tf.data.Dataset` of these batches, with images as NHWC. Each iteration is a new epoch."""
+        return to_tf_dataset(self)
+
     def _batch_format(self) -> BatchFormat:
-        pin_memory = self.pin_memory and require("torch").accelerator.is_available()
-        if self.pin_memory and not pin_memory:
-            warnings.warn("pin_memory=True has no effect, as there is no accelerator.", stacklevel=2)
-        return BatchFormat(self.output or ("torch" if self.pin_memory else None), pin_memory)
+        pin_for = None
+        if self.pin_memory and require("torch").accelerator.is_available():
+            pin_for = require("torch").accelerator.current_device_index()
+        elif self.pin_memory:
+            warnings.warn("pin_memory=True has no effect, as there is no accelerator.", stacklevel=3)
+        needs_torch = self.pin_memory or self.dtype == "bfloat16"
+        return BatchFormat(self.output or ("torch" if needs_torch else None), self.dtype, self.channels_last, pin_for)
+
+    def _cache(self) -> Arena:
+        self._arena = self._arena or Arena.create(self.cache_mb << 20)
+        return self._arena
+
+    def _keep_workers(self, workers: Processes) -> None:
+        if other := self._take_workers():
+            other.stop()
+        self._idle = os.getpid(), workers, weakref.finalize(self, workers.stop)
+
+    def _take_workers(self) -> Processes | None:
+        idle, self._idle = self._idle, None
+        return idle[1] if idle and idle[2].detach() and idle[0] == os.getpid() else None
 
 
-class _Batches(Iterator[Any]):
-    """One pass. It binds its rank and epoch at the first `next`, as Lightning calls `iter` before `set_epoch`."""
-
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self._pass: Pass | None = None
-        self._jobs: deque[Job] = deque()
-        self._upcoming: Step | None = None
-        self._stop: Callable[[], Any] = lambda: None
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def _begin(self) -> Pass:
-        loader = self._loader
-        self._pass = loader.sampler.begin_pass()
-        self._form = loader._batch_format()
-        self._upcoming = next(self._pass.steps, None)
-        share, default_count = cores.loader_plan()
-        count = default_count if loader.num_workers is None else loader.num_workers
-        self._workers = Threads([share.cpus_of_thread(thread, count) for thread in range(count)], loader.worker_init_fn)
-        self._stop = weakref.finalize(self, self._workers.stop)
-        self._pid = os.getpid()
-        # Small batches need a longer queue to keep every thread busy.
-        self._ahead = count and loader.prefetch_factor * math.ceil(4 * count / (loader.batch_size or 4))
-        return self._pass
-
-    def _submit(self, current: Pass, up_to: int) -> None:
-        loader = self._loader
-        while self._upcoming and len(self._jobs) < up_to:
-            size = len(self._upcoming.indices)
-            collator = (
-                CustomCollator(size, loader.collate_fn, self._form)
-                if loader.collate_fn
-                else Collator(size, loader.batch_size or 0, loader._assembly, self._form)
-            )
-            self._jobs.append(Job(loader.dataset, self._upcoming, current.sample_seed, collator))
-            self._workers.submit(self._jobs[-1])
-            self._upcoming = next(current.steps, None)
-
-    def __next__(self) -> Any:
-        try:
-            return self._deliver(self._pass or self._begin())
-        except BaseException:
-            self.close()
-            raise
-
-    def _deliver(self, current: Pass) -> Any:
-        if os.getpid() != self._pid:
-            raise RuntimeError("This pass began before a fork, and its threads are in the parent. Call iter() again.")
-        self._submit(current, self._ahead + 1)
-        if not self._jobs:
-            raise StopIteration
-        job = self._jobs.popleft()
-        batch = job.result(self._loader.timeout)
-        if self._jobs or self._upcoming:
-            self._loader.sampler.delivered = Progress(current.epoch, job.step.end)
-        else:  # Lightning never asks for the batch after the last
-            self._loader.sampler.delivered = Progress(current.epoch + 1)
-            self.close()
-        return batch
-
-    def close(self) -> None:
-        self._upcoming = None
-        self._jobs.clear()
-        self._stop()
+def _is_iterable(dataset: Any) -> bool:
+    data = loaded("torch.utils.data")
+    if (data and isinstance(dataset, data.IterableDataset)) or type(dataset).__name__ == "IterableDataset":
+        return True
+    if isinstance(dataset, Iterator) or not (hasattr(dataset, "__getitem__") or isinstance(dataset, Iterable)):
+        raise TypeError(
+            f"dataset must support dataset[index], or iter() in every epoch; a {type(dataset).__name__} does not"
+        )
+    return not hasattr(dataset, "__getitem__")
 
 
 def _place(rank: int | None, world_size: int | None) -> Place | None:

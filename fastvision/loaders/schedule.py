@@ -36,10 +36,11 @@ class Schedule:
         drop_last: bool,
         seed: int | None,
         place: Place | None,
+        shards_itself: bool = False,
     ) -> None:
         """`sampler` yields batches if `batch_size` is None."""
         self._dataset, self._batch_size, self._shuffle, self._drop_last = dataset, batch_size, shuffle, drop_last
-        self.sampler, self._place = sampler, place
+        self.sampler, self._place, self._shards_itself = sampler, place, shards_itself
         self._seed = randomness.global_seed() if seed is None else seed
         self._drawn_in = os.getpid() if seed is None else None
         self._next = self.delivered = Progress(0)
@@ -64,7 +65,7 @@ class Schedule:
     @property
     def _dealt_among(self) -> Place:
         shards_itself = any(hasattr(sampler, "num_replicas") for sampler in (self.sampler, self._inner_sampler))
-        return Place(0, 1) if shards_itself else self.place
+        return Place(0, 1) if shards_itself or self._shards_itself else self.place
 
     def set_epoch(self, epoch: int) -> None:
         """The next pass is this epoch. If it already is, it still starts where `resume` put it."""
@@ -90,10 +91,19 @@ class Schedule:
         steps, left_over = divmod(self._draw_count(), world_size)
         return steps + (left_over > 0 and not self._drop_last)
 
+    def _advance(self) -> Progress:
+        progress = self.delivered = self._next
+        self._next = Progress(progress.epoch + 1)
+        return progress
+
+    def begin_stream(self) -> tuple[int, int, int]:
+        """For an iterable dataset: the epoch, the position to start from, and a seed."""
+        epoch, start = self._advance()
+        return epoch, start, derive_seed(self.seed, epoch, _SAMPLES)
+
     def begin_pass(self) -> Pass:
         self._follow_sampler_epoch()
-        epoch, start = self.delivered = self._next
-        self._next = Progress(epoch + 1)
+        epoch, start = self._advance()
         place = self._dealt_among
         # A sampler that shards itself counts positions on each rank, so the rank has to tell their samples apart.
         sample_seed = derive_seed(self.seed, epoch, _SAMPLES, self.place.rank - place.rank)

@@ -1,104 +1,88 @@
-"""Worker threads. They take single samples, so all of them work on the next batch that is due."""
+"""Workers in the caller's process."""
 
 import os
 import queue
-import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from fastvision import cores, randomness
-from fastvision.loaders.collate import Collator, CustomCollator
-from fastvision.loaders.order import Step
+from fastvision.frameworks import loaded
+from fastvision.loaders.pool import shared_pool
+from fastvision.loaders.seeding import borrowed_globals
+from fastvision.loaders.work import Making, Result, Work
 
 
-class Job:
-    """One batch in the making."""
+class Caller:
+    """No workers: `submit` does the work."""
 
-    def __init__(self, dataset: Any, step: Step, epoch_seed: int, collator: Collator | CustomCollator) -> None:
-        self.step = step
-        self._dataset, self._seed, self._collator = dataset, epoch_seed, collator
-        self._unfinished = deque(range(len(step.indices)))
+    def __init__(self, work: Work) -> None:
+        self._work, self._pool = work, shared_pool()
+
+    def submit(self, task: Any, worker: int | None = None) -> "Future[Result | None]":
+        future: Future[Result | None] = Future()
+        with borrowed_globals(0) if self._work.uses_globals else nullcontext(), randomness.samples():
+            future.set_result(self._work.run(task, self._pool))
+        return future
+
+    def stop(self) -> None:
+        pass
+
+
+class _Job:
+    def __init__(self, making: Making, size: int) -> None:
+        self._making, self._unfinished = making, deque(range(size))
         self._errors: dict[int, BaseException] = {}
-        self._batch: Any = None
-        self._done = threading.Event()
+        self.future: Future[Result | None] = Future()
 
     def load(self, row: int) -> None:
-        index = self.step.indices[row]
         try:
-            randomness.begin_sample(randomness.derive_seed(self._seed, self.step.positions[row]))
-            self._collator.load(row, self._dataset, index)
+            self._making.load(row)
         except BaseException as error:
-            error.add_note(f"While loading sample {index!r}.")
             self._errors[row] = error
         if self._unfinished.pop() == 0:
-            self._finish()
-        randomness.end_sample()
-
-    def _finish(self) -> None:
-        try:
-            if not self._errors:
-                randomness.begin_sample(randomness.derive_seed(self._seed, ~self.step.positions[0]))
-                self._batch = self._collator.finish()
-        except BaseException as error:
-            self._errors[0] = error
-        self._done.set()
-
-    def result(self, timeout: float) -> Any:
-        if not self._done.wait(timeout or None):
-            raise TimeoutError(f"No batch within timeout={timeout} s. It holds the samples {self.step.indices}.")
-        if self._errors:
-            error = self._errors[min(self._errors)]  # the same one whatever the timing
-            if isinstance(error, StopIteration):
-                raise RuntimeError("The dataset raised StopIteration, which would end the epoch early") from error
-            raise error
-        batch, self._batch = self._batch, None
-        return batch
-
-
-def _sample_randomness() -> AbstractContextManager[Any]:
-    if "torch" not in sys.modules:
-        return nullcontext()
-    from fastvision.loaders.torch_thread import SampleRandomness
-
-    return SampleRandomness()
+            try:
+                if self._errors:
+                    raise self._errors[min(self._errors)]  # the same one whatever the timing
+                self.future.set_result(self._making.finish())
+            except BaseException as error:
+                self.future.set_exception(error)
 
 
 class Threads:
-    """Loads jobs in order. With no threads, `submit` does the work."""
+    """They take single samples, so all of them work on the next batch that is due."""
 
-    def __init__(self, cpus: Sequence[Sequence[int]], worker_init_fn: Callable[[int], None] | None) -> None:
-        self._rows: queue.SimpleQueue[tuple[Job, int] | None] = queue.SimpleQueue()
+    def __init__(self, work: Work, cpus: Sequence[Sequence[int]]) -> None:
+        self._work, self._pool = work, shared_pool()
+        self._rows: queue.SimpleQueue[tuple[_Job, int] | None] = queue.SimpleQueue()
         self._stopping = False
         self._pid = os.getpid()
         self._threads = [
-            threading.Thread(target=self._work, args=(own,), name=f"fastvision-loader-{number}", daemon=True)
+            threading.Thread(target=self._serve, args=(own,), name=f"fastvision-loader-{number}", daemon=True)
             for number, own in enumerate(cpus)
         ]
-        for number in range(len(cpus) if worker_init_fn else 0):
-            worker_init_fn(number)  # type: ignore[misc]
         for thread in self._threads:
             thread.start()
 
-    def submit(self, job: Job) -> None:
-        rows = range(len(job.step.indices))
-        if self._threads:
-            for row in rows:
-                self._rows.put((job, row))
-        else:
-            with _sample_randomness():
-                for row in rows:
-                    job.load(row)
+    def submit(self, task: Any, worker: int | None = None) -> "Future[Result | None]":
+        size = len(task.step.indices)
+        job = _Job(Making(self._work, task, self._pool, randomness.begin_sample), size)
+        for row in range(size):
+            self._rows.put((job, row))
+        return job.future
 
-    def _work(self, cpus: Sequence[int]) -> None:
+    def _serve(self, cpus: Sequence[int]) -> None:
         cores.pin_this_thread(cpus)
-        if "torch" in sys.modules:
-            from fastvision.loaders.torch_thread import use_one_thread
+        with ExitStack() as stack:
+            if loaded("torch"):
+                from fastvision.loaders.torch_thread import SampleRandomness, use_one_thread
 
-            use_one_thread()
-        with _sample_randomness():
+                use_one_thread()
+                if self._work.uses_globals:
+                    stack.enter_context(SampleRandomness())
             while (task := self._rows.get()) and not self._stopping:
                 task[0].load(task[1])
                 del task  # or an idle thread would keep a batch's buffer from being recycled

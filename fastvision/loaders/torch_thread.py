@@ -34,7 +34,8 @@ class SampleRandomness(TorchFunctionMode):
         sample = randomness.generator()
         if sample is not self._sample:
             self._sample = sample
-            self._generator.manual_seed(sample.getrandbits(63))
+            self._generator.manual_seed(sample.first_seed)  # as a worker process seeds the global one
+            sample.has_seeded_torch = True
         return self._generator
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -19,12 +19,9 @@ from typing import Any
 
 from fastvision import cores
 from fastvision.cores import Share
+from fastvision.failures import ProcessError, how_it_ended
 from fastvision.frameworks import require
 from fastvision.train import worker
-
-
-class ProcessError(RuntimeError):
-    """A training process ended without a result, or with an exception that could not be passed on."""
 
 
 def plan(processes: int) -> list[Share]:
@@ -103,17 +100,10 @@ def _failure(ranks: list[int], codes: list[int | None], folder: Path) -> BaseExc
     """The cause, not the broken connections that it leads to in other ranks."""
     errors = worker.read_errors(folder)
     for rank in ranks:
-        code = codes[rank] or 0
         if rank not in errors:
-            how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            hint = " If memory ran out, use fewer processes or smaller batches." if code == -signal.SIGKILL else ""
-            return ProcessError(f"Rank {rank} {how}.{hint}")
+            return ProcessError(f"Rank {rank} {how_it_ended(codes[rank])}")
     rank, report = min(errors.items(), key=lambda item: item[1].time)
-    error: BaseException = ProcessError(report.traceback.strip().splitlines()[-1])
-    with suppress(Exception):
-        error = pickle.loads(report.exception)
-    error.add_note(f"Raised in rank {rank}:\n{report.traceback}")
-    return error
+    return report.error(f"rank {rank}")
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:

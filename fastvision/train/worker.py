@@ -9,17 +9,8 @@ import shutil
 import signal
 import sys
 import threading
-import time
-import traceback
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-
-
-class ErrorReport(NamedTuple):
-    time: float
-    traceback: str
-    exception: bytes  # pickled; empty if that failed
+from typing import Any
 
 
 def write_job(folder: Path, pickled_function: bytes) -> None:
@@ -35,8 +26,8 @@ def read_result(folder: Path, rank: int) -> Any:
     return pickle.loads((folder / f"result-{rank}").read_bytes())
 
 
-def read_errors(folder: Path) -> dict[int, ErrorReport]:
-    return {int(path.name[6:]): ErrorReport(*pickle.loads(path.read_bytes())) for path in folder.glob("error-*")}
+def read_errors(folder: Path) -> dict[int, Any]:
+    return {int(path.name[6:]): pickle.loads(path.read_bytes()) for path in folder.glob("error-*")}
 
 
 def _end_with_launcher(lifeline: int, folder: Path) -> None:
@@ -52,6 +43,7 @@ def _main(folder: Path, cpus: list[int]) -> None:
     rank = os.environ["RANK"]
 
     from fastvision.cores import pin_this_thread
+    from fastvision.failures import Report
     from fastvision.saving import write_whole
 
     pin_this_thread(cpus)
@@ -62,10 +54,7 @@ def _main(folder: Path, cpus: list[int]) -> None:
         result = pickle.loads((folder / "job").read_bytes())(folder)
         write_whole(folder / f"result-{rank}", cloudpickle.dumps(result))
     except BaseException as error:
-        exception = b""
-        with suppress(Exception):
-            exception = cloudpickle.dumps(error)
-        write_whole(folder / f"error-{rank}", pickle.dumps((time.time(), traceback.format_exc(), exception)))
+        write_whole(folder / f"error-{rank}", pickle.dumps(Report.of(error, cloudpickle.dumps)))
         sys.stdout.flush()
         os._exit(1)  # a normal exit would wait for threads that wait for other ranks
 

@@ -1,9 +1,12 @@
 import numpy as np
+import pytest
 import torch
 
 from fastvision import randomness, transforms
 from fastvision.datasets import ImageFolder
 from tests.pictures import MEAN, STD
+
+both_kinds = pytest.mark.parametrize("worker_type", ["threads", "processes"])
 
 
 class Draws:
@@ -17,6 +20,15 @@ class Draws:
 
     def __getitem__(self, index):
         return index, randomness.generator().random()
+
+
+class Calling(Draws):
+    def __init__(self, count, function):
+        super().__init__(count)
+        self.function = function
+
+    def __getitem__(self, index):
+        return self.function(index)
 
 
 def pairs(loader):
@@ -33,7 +45,7 @@ def flat(batches):
 
 
 def training_set(folder, *extra, convert=transforms.ToTensor):
-    steps = [transforms.RandomResizedCrop(32), transforms.RandomHorizontalFlip(), convert()]
+    steps = [transforms.RandomResizedCrop(80), transforms.RandomHorizontalFlip(), convert()]
     return ImageFolder(folder, transforms.Compose([*steps, transforms.Normalize(MEAN, STD), *extra]))
 
 

@@ -4,44 +4,40 @@ import gc
 import multiprocessing
 import os
 import shutil
+import signal
 import threading
+import time
 
 import psutil
 import pytest
 import torch
 
-from fastvision.loaders import Loader
-from tests.loaders.common import Draws, flat, images, indices, training_set
+from fastvision.loaders import Loader, passes
+from tests.loaders.common import Calling, Draws, both_kinds, flat, images, indices, training_set
+from tests.scripts import start
 
 
-class Calling(Draws):
-    def __init__(self, count, function):
-        super().__init__(count)
-        self.function = function
-
-    def __getitem__(self, index):
-        return self.function(index)
-
-
-def test_threads_are_pinned_and_the_caller_is_not():
+@both_kinds
+def test_workers_are_pinned_and_the_caller_is_not(worker_type):
     allowed, torch_threads = os.sched_getaffinity(0), torch.get_num_threads()
-    barrier = threading.Barrier(len(allowed))
+    barrier = multiprocessing.Barrier(len(allowed))
 
     def report(_):
         barrier.wait(30)
         return os.sched_getaffinity(0), torch.get_num_threads()
 
-    (reports,) = Loader(Calling(len(allowed), report), len(allowed), num_workers=len(allowed), collate_fn=list)
+    reports = Loader(Calling(len(allowed), report), None, num_workers=len(allowed), worker_type=worker_type)
     assert sorted((*cpus, threads) for cpus, threads in reports) == [(cpu, 1) for cpu in sorted(allowed)]
     assert (os.sched_getaffinity(0), torch.get_num_threads()) == (allowed, torch_threads)
 
 
-def test_a_bad_file_raises_with_its_path(image_folder, tmp_path):
+@both_kinds
+def test_a_bad_file_raises_with_its_path(image_folder, tmp_path, worker_type):
     folder = shutil.copytree(image_folder, tmp_path / "images")
     (folder / "cat" / "02.jpg").write_bytes(b"not an image")
     delivered = []
     with pytest.raises(OSError, match=r"cat/02\.jpg"):
-        delivered.extend(Loader(training_set(folder), 4))
+        delivered.extend(Loader(training_set(folder), 4, worker_type=worker_type))
     assert len(delivered) == 4
 
 
@@ -50,31 +46,40 @@ def test_stop_iteration_in_a_dataset_is_an_error():
         list(Loader(Calling(4, lambda _: next(iter(()))), 2))
 
 
-def test_timeout():
+@both_kinds
+def test_timeout(worker_type):
     release = threading.Event()
     with pytest.raises(TimeoutError, match=r"timeout=0\.1"):
-        list(Loader(Calling(4, lambda _: release.wait(60)), 2, timeout=0.1))
+        list(Loader(Calling(4, lambda _: release.wait(60)), 2, timeout=0.1, worker_type=worker_type))
     release.set()
 
 
-def test_abandoned_iterators_leak_nothing(image_folder):
-    loader, process = Loader(training_set(image_folder), 2, True), psutil.Process()
+@both_kinds
+def test_abandoned_iterators_leak_nothing(image_folder, worker_type):
+    loader, process = (
+        Loader(
+            training_set(image_folder), 2, True, num_workers=1 + (worker_type == "threads"), worker_type=worker_type
+        ),
+        psutil.Process(),
+    )
 
     def use_after(passes):
         for _ in range(passes):
             next(iter(loader))
         gc.collect()
-        return threading.active_count(), process.num_fds(), process.memory_info().rss
+        return threading.active_count(), process.num_fds(), process.memory_info().rss, len(process.children())
 
     before, after = use_after(50), use_after(1000)
     assert after[0] <= before[0]
     assert after[1] <= before[1]
+    assert after[3] <= before[3]
     assert after[2] < before[2] + (8 << 20)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_can_load(image_folder):
-    loader = Loader(training_set(image_folder), 2)
+@both_kinds
+def test_a_forked_child_can_load(image_folder, worker_type):
+    loader = Loader(training_set(image_folder), 2, worker_type=worker_type)
     running = iter(loader)
     next(running)
 
@@ -94,3 +99,100 @@ def test_it_runs_unpinned_where_there_is_no_affinity(monkeypatch):
     monkeypatch.delattr(os, "sched_setaffinity")
     monkeypatch.delattr(os, "sched_getaffinity")
     assert flat(indices(Loader(Draws(5), 2))) == [0, 1, 2, 3, 4]
+
+
+def test_a_killed_worker_is_an_error():
+    with pytest.raises(RuntimeError, match=r"worker was ended by SIGKILL"):
+        list(Loader(Calling(40, lambda index: index if index != 9 else os.kill(os.getpid(), signal.SIGKILL)), 2))
+
+
+def test_an_error_in_a_worker_keeps_its_type_and_traceback():
+    def fail(index):
+        raise KeyError(index)
+
+    with pytest.raises(KeyError) as raised:
+        list(Loader(Calling(4, fail), 2))
+    assert "in fail" in raised.value.__notes__[-1]
+
+
+def test_a_stall_is_explained(monkeypatch, caplog):
+    monkeypatch.setattr(passes, "STALL_SECONDS", 0.05)
+    assert len(list(Loader(Calling(1, lambda _: time.sleep(0.5) or 0)))) == 1
+    assert "Still waiting for the samples [0]" in caplog.text
+
+
+def test_foreign_code_gets_processes_and_ours_threads(image_folder):
+    assert os.getpid() not in torch.cat(list(Loader(Calling(4, lambda _: os.getpid()), 2)))
+    assert "2 threads" in Loader(torch.utils.data.Subset(training_set(image_folder), [1]), num_workers=2).explain()
+    assert "2 processes, because abs" in Loader(training_set(image_folder, abs), num_workers=2).explain()
+
+
+def test_worker_init_fn_and_persistent_workers():
+    def init(worker):
+        torch.utils.data.get_worker_info().dataset.function = lambda _: (worker, os.getpid())
+
+    for persistent in (False, True):
+        loader = Loader(Calling(8, None), 1, num_workers=2, worker_init_fn=init, persistent_workers=persistent)
+        seen = {(int(worker), int(pid)) for _ in range(2) for worker, pid in loader}
+        assert {worker for worker, _ in seen} == {0, 1}
+        assert len(seen) == (2 if persistent else 4)
+    del loader
+    gc.collect()
+    assert not any(psutil.pid_exists(pid) for _, pid in seen)
+
+
+@both_kinds
+@pytest.mark.parametrize("ending", ["exit", signal.SIGINT, signal.SIGKILL])
+def test_a_dataset_that_hangs_does_not_hang_the_programs_end(tmp_path, worker_type, ending):
+    code = """
+        import sys, time
+        from fastvision.loaders import Loader
+
+        class Slow(list):
+            def __getitem__(self, index):
+                return time.sleep(1000 * index) or 0
+
+        batches = iter(Loader(Slow(range(9)), num_workers=2, worker_type=sys.argv[1]))
+        print(next(batches), flush=True)
+        if sys.argv[2] != "exit":
+            next(batches)
+    """
+    process = start(code, tmp_path, worker_type, ending)
+    assert process.stdout.readline() == "[0]\n"
+    if ending != "exit":
+        process.send_signal(ending)
+    process.communicate(timeout=60)  # the workers hold its output open for as long as they live
+    assert process.returncode == (0 if ending == "exit" else -ending)
+
+
+@pytest.fixture
+def damaged(image_folder, tmp_path):
+    folder = shutil.copytree(image_folder, tmp_path / "images")
+    for name in ("ant/00.jpg", "ant/03.jpg", "cat/02.jpg"):
+        os.truncate(folder / name, 900)
+    return training_set(folder)
+
+
+def test_skipping_substitutes_the_same_sample_every_time(damaged, caplog):
+    loaders = [
+        Loader(damaged, 2, seed=0, on_error="skip", **options)
+        for options in ({"num_workers": 0}, {}, {"worker_type": "processes"})
+    ]
+    expected, *others = map(images, loaders)
+    assert len(expected) == 24
+    assert all(torch.equal(other, expected) for other in others)
+    assert [list(loader.statistics.skipped) for loader in loaders] == [[0, 1, 16]] * 3
+    assert caplog.text.count("cat/02.jpg") == 3
+    assert [len(list(Loader(damaged, 4, rank=rank, world_size=2, on_error="skip"))) for rank in (0, 1)] == [3, 3]
+
+
+def test_substitutes_come_from_the_sampler(damaged):
+    batches = Loader(damaged, 1, sampler=[16, 9, 16, 16, 10], on_error="skip")
+    assert [int(label) for _, label in batches] == [1] * 5
+
+
+def test_skipping_stops_past_its_share(damaged):
+    with pytest.raises(OSError, match=r"3 of.*24 samples.*cat/02\.jpg.*max_skipped"):
+        list(Loader(damaged, 4, on_error="skip", max_skipped=0.1))
+    with pytest.raises(OSError, match=r"ant/00\.jpg"):
+        list(Loader(damaged, 2, sampler=[0, 1], on_error="skip"))

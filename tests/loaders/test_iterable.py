@@ -1,0 +1,93 @@
+"""Iterable datasets, and other libraries' datasets."""
+
+import os
+import random
+
+import datasets
+import pytest
+import torch
+import webdataset
+from torch.utils.data import IterableDataset, get_worker_info
+
+from fastvision import transforms
+from fastvision.datasets import ImageFolder
+from fastvision.loaders import Loader
+from tests.loaders.common import flat, images, indices, pairs
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        for index in range(21):
+            yield index, random.random()
+
+
+class ByWorker(IterableDataset):
+    def __iter__(self):
+        worker = get_worker_info()
+        return ((index, 0.0) for index in range(worker.id, 21, worker.num_workers))
+
+
+class ByRank(IterableDataset):
+    def __iter__(self):
+        return ((index, 0.0) for index in range(int(os.environ["RANK"]), 20, 2))
+
+
+def test_each_sample_comes_once_for_any_workers():
+    expected, *others = (pairs(Loader(Stream(), 4, seed=1, num_workers=workers)) for workers in (0, 1, 3))
+    assert [index for index, _ in flat(expected)] == list(range(21))
+    assert others == [expected] * 2
+    assert len(indices(Loader(Stream(), 4, drop_last=True))) == 5
+
+
+def test_epochs_differ():
+    loader = Loader(Stream(), 4, persistent_workers=True)
+    assert len({draw for _ in range(3) for _, draw in flat(pairs(loader))}) == 63
+
+
+def test_ranks_share_a_stream_and_stay_in_step():
+    shards = [indices(Loader(Stream(), 5, rank=rank, world_size=2)) for rank in (0, 1)]
+    assert len(shards[0]) == len(shards[1])
+    assert sorted(flat(flat(shards))) == list(range(21))
+
+
+def test_a_stream_that_shards_itself_is_not_sharded_again(monkeypatch):
+    assert sorted(flat(indices(Loader(ByWorker(), 4, num_workers=3, shards_itself=True)))) == list(range(21))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    assert flat(indices(Loader(ByRank(), 4))) == list(range(1, 20, 2))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options"), [(Stream(), {}), (ByWorker(), {"shards_itself": True, "num_workers": 2})]
+)
+def test_resuming(dataset, options):
+    whole, stopped, resumed = (Loader(dataset, 4, seed=3, **options) for _ in range(3))
+    batches = iter(stopped)
+    next(batches), next(batches)
+    resumed.load_state_dict(stopped.state_dict())
+    assert pairs(resumed) == pairs(whole)[2:]
+
+
+def test_what_cannot_work_is_refused():
+    with pytest.raises(ValueError, match="shuffle"):
+        Loader(Stream(), shuffle=True)
+    with pytest.raises(TypeError, match="generator"):
+        Loader(index for index in range(3))
+
+
+def test_hugging_face_and_webdataset(image_folder, tmp_path):
+    steps = transforms.Compose([transforms.CenterCrop(90), transforms.ToTensor()])
+    samples, expected = ImageFolder(image_folder).samples, images(Loader(ImageFolder(image_folder, steps), 5))
+    table = datasets.Dataset.from_dict({"image": [path for path, _ in samples]}).cast_column("image", datasets.Image())
+    by_index = table.with_transform(lambda rows: {"image": list(map(steps, rows["image"]))})
+    streamed = table.to_iterable_dataset().map(lambda row: {"pixels": steps(row["image"])}, remove_columns="image")
+    for dataset, key in ((by_index, "image"), (streamed, "pixels")):
+        assert torch.equal(torch.cat([batch[key] for batch in Loader(dataset, 5)]), expected)
+
+    with webdataset.TarWriter(f"{tmp_path}/all.tar") as writer:
+        for number, (image, label) in enumerate(ImageFolder(image_folder)):
+            writer.write({"__key__": str(number), "jpg": image.file[0], "cls": label})
+    shards = (
+        webdataset.WebDataset(f"{tmp_path}/all.tar", shardshuffle=False).decode("pil").to_tuple("jpg").map_tuple(steps)
+    )
+    assert torch.equal(images(Loader(shards, 5)), expected)
