@@ -36,7 +36,7 @@ def saved_as(files: list[bytes], file_format: str, size: tuple[int, int] | None 
         image = Image.new("RGB", size) if size else images[first]
         for tile in range(size[0] * size[1] // 250**2 if size else 0):
             image.paste(images[(first * 50 + tile) % len(images)], (tile * 250 % size[0], tile * 250 // size[0] * 250))
-        image.save(file := io.BytesIO(), file_format, **options)
+        image.save(file := io.BytesIO(), file_format, icc_profile=None, **options)
         results.append(file.getvalue())
     return results
 

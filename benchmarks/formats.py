@@ -6,6 +6,7 @@ import tempfile
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -103,15 +104,12 @@ def _cifar(package: Any, folder: Path) -> Any:
     ]
     data = np.resize(distinct, (len(paths), 3072))
     (root / "batch").write_bytes(pickle.dumps({"data": data, "labels": [0] * len(data), "label_names": ["a"]}))
-    layout = {"base_folder": "", "train_list": [["batch", None]], "test_list": []}
-    kind = type(
-        "CIFAR10",
-        (package.datasets.CIFAR10,),
-        layout | {"meta": {"filename": "batch", "key": "label_names", "md5": None}},
-    )
-    T = package.transforms
+    T, meta = package.transforms, {"filename": "batch", "key": "label_names", "md5": None}
     steps = [T.RandomCrop(32, padding=4), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEAN, STD)]
-    return kind(root, transform=T.Compose(steps))
+    with mock.patch.multiple(
+        package.datasets.CIFAR10, base_folder="", train_list=[["batch", None]], test_list=[], meta=meta
+    ):
+        return package.datasets.CIFAR10(root, transform=T.Compose(steps))
 
 
 def fastvision_cifar(folder: Path, recipe: str, cores: int) -> Epoch:

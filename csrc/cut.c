@@ -147,6 +147,7 @@ static void decode_rows(cutter *self) {
     reader readers[LANES];
     for (int number = 0; number < LANES; number++) readers[number] = begin_mcu(self, &self->lanes[number], 0);
     while (true) {
+        int16_t values[LANES];
 #pragma GCC unroll 8
         for (int number = 0; number < LANES; number++) {
             reader *now = &readers[number];
@@ -164,8 +165,13 @@ static void decode_rows(cutter *self) {
             }
             now->bit += bits;
             now->at = now->at->base + advance;
-            now->output[now->at->slot] = value_of(window, bits, bias);
+            values[number] = value_of(window, bits, bias);
         }
+        /* Last, because a store's address is known late. Where loads may not overtake such a store, as in many virtual
+           machines, each lane would wait for the one before it. */
+#pragma GCC unroll 8
+        for (int number = 0; number < LANES; number++)
+            readers[number].output[readers[number].at->slot] = values[number];
     }
 }
 

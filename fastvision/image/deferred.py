@@ -14,6 +14,7 @@ from fastvision.image.kernels.resample import FILTERS
 from fastvision.image.plan import Held, Plan
 
 _MAX_DEPTH = 64  # rendering recurses
+_CONTAINERS = (list, tuple, dict)
 _MATRIX_SIZES = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 
 
@@ -197,6 +198,6 @@ def render_all(sample: Any) -> None:
             sample.plan.check()  # an untouched file stays deferred, for a transform that wraps the dataset
         elif sample.plan:
             sample.plan = Held(sample.plan.render())
-    elif isinstance(sample, list | tuple | dict):
+    elif isinstance(sample, _CONTAINERS):
         for part in sample.values() if isinstance(sample, dict) else sample:
             render_all(part)

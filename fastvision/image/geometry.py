@@ -9,6 +9,8 @@ from fastvision.image.kernels.common import Pixels
 from fastvision.image.kernels.resample import resample, source_span
 from fastvision.image.plan import Box, CostlyStep, Plan, Step, shifted, view, with_channels
 
+_SMALL_BYTES = 1 << 15  # up to here, calling OpenCV takes longer than copying
+
 # Only OpenCV functions that run on the calling thread are used: its pool deadlocks after a fork.
 
 
@@ -79,8 +81,12 @@ class Border(Step):
         inside = max(left, 0), max(top, 0), min(right, self.source.width), min(bottom, self.source.height)
         if inside[0] >= inside[2] or inside[1] >= inside[3]:
             return np.full((bottom - top, right - left, self.channels), self._colour, np.uint8)
-        added = inside[1] - top, bottom - inside[3], inside[0] - left, right - inside[2]
         pixels = self.source.pixels(inside)
+        if pixels.size < _SMALL_BYTES and not any(self._colour):
+            canvas = np.zeros((bottom - top, right - left, self.channels), np.uint8)
+            view(canvas, shifted(inside, -left, -top))[...] = pixels
+            return canvas
+        added = inside[1] - top, bottom - inside[3], inside[0] - left, right - inside[2]
         return with_channels(cv2.copyMakeBorder(pixels, *added, cv2.BORDER_CONSTANT, value=self._colour))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
@@ -53,9 +54,27 @@ def opened(data: bytes, name: str) -> Iterator[Image.Image]:
         raise OSError(f"Cannot read {name}: {error}. Replace or remove the file.") from error
 
 
+def _is_plain_rgb(image: Any, data: bytes) -> bool:
+    """A PNG or WebP file that OpenCV reads as Pillow does, in a sixth less time."""
+    if image.mode != "RGB" or getattr(image, "is_animated", False):
+        return False
+    if image.format != "PNG":
+        return image.format == "WEBP"
+    last = data.rfind(b"IDAT")
+    ends_with_pixels = last + int.from_bytes(data[last - 4 : last]) + 20 == len(data)  # so `info` is complete
+    # libpng prints complaints about colour profiles.
+    return (
+        data[24] == 8 and ends_with_pixels and not image.info.keys() & {"icc_profile", "transparency", "chromaticity"}
+    )
+
+
 def decode_rgb(data: bytes, name: str) -> tuple[Pixels, dict[Any, Any]]:
     """The pixels and `info` of `Image.open(...).convert("RGB")`, except that 16-bit grey is scaled, not clipped."""
     with opened(data, name) as image:
+        if _is_plain_rgb(image, data):
+            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+            if pixels is not None:
+                return pixels, image.info  # type: ignore[return-value]
         if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
             info = image.info
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # as Pillow reads 16-bit colour

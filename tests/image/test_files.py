@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from fastvision.image import decode_image, open_image, upright
 from tests.pictures import assert_same, encoded, photograph, pillow_rgb, with_alpha
+from tests.scripts import run
 
 IMAGE = photograph(180, 131)
 PLAIN = encoded(IMAGE, quality=90)
@@ -160,3 +161,19 @@ def test_upright_turns_once(orientation, file_format):
     expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
     assert_same(upright(decode_image(data)), expected)
     assert_same(ImageOps.exif_transpose(upright(decode_image(data))), expected)
+
+
+def test_opencv_starts_no_threads(tmp_path):
+    """Its pool would deadlock a forked worker."""
+    code = """
+        import psutil
+        from fastvision.image import decode_image
+        from fastvision.transforms import functional as F
+        from tests.pictures import encoded, stripes
+
+        files, before = [encoded(stripes(1500, 1000), name) for name in ("PNG", "WEBP")], psutil.Process().num_threads()
+        for data in files:
+            F.to_array(F.pad(F.pad(F.hflip(decode_image(data)), 9, 1), 9, 0, "edge").transpose(2))
+        print(psutil.Process().num_threads() - before)
+    """
+    assert run(code, tmp_path) == "0\n"

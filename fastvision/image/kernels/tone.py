@@ -63,11 +63,14 @@ def _histogram(pixels: Pixels) -> NDArray[np.int64]:
     counts = np.zeros((2, channels, 256), np.int64)  # two, as neighbours are often equal and would wait for each other
     for y in range(height):
         row = pixels[y]
-        for x in range(width):
-            counts[x & 1, 0, row[x, 0]] += 1
-            if channels == 3:
-                counts[x & 1, 1, row[x, 1]] += 1
-                counts[x & 1, 2, row[x, 2]] += 1
+        paired = width - width % 2 if channels == 3 else 0
+        for x in range(0, paired, 2):
+            pair = row[x, 0], row[x, 1], row[x, 2], row[x + 1, 0], row[x + 1, 1], row[x + 1, 2]
+            for at in range(6):
+                counts[at // 3, at % 3, pair[at]] += 1
+        for x in range(paired, width):
+            for channel in range(channels):
+                counts[x & 1, channel, row[x, channel]] += 1
     for channel in range(channels):
         for level in range(256):
             counts[0, channel, level] += counts[1, channel, level]

@@ -9,7 +9,7 @@ from PIL import Image
 
 from fastvision.frameworks import is_tensor, require
 from fastvision.image import arrays
-from fastvision.image.kernels.common import Floats, Pixels
+from fastvision.image.kernels.common import Pixels
 from fastvision.image.plan import with_channels
 from fastvision.transforms.functional._inputs import (
     get_image_num_channels,
@@ -23,19 +23,21 @@ Values = float | Sequence[float]
 
 
 @functools.lru_cache(maxsize=64)
-def _per_channel(values: tuple[float, ...], channels: int) -> Floats | None:
-    if len(values) not in (1, channels) or not all(isinstance(value, int | float | np.floating) for value in values):
+def _as_arrays(means: tuple[Any, ...], stds: tuple[Any, ...], channels: int) -> arrays.Statistics | None:
+    are_numbers = all(isinstance(value, int | float | np.floating) for value in means + stds)
+    if not are_numbers or not {len(means), len(stds)} <= {1, channels} or 0 in stds:
         return None
-    return np.array(values * (channels // len(values)), np.float32)
+    return np.resize(np.array(means, np.float32), channels), np.resize(np.array(stds, np.float32), channels)
 
 
 def _statistics(mean: Any, std: Any, channels: int) -> arrays.Statistics | None:
     """None for what the kernels do not take, such as a mean for each pixel, or what is wrong."""
-    means, stds = (_per_channel(_flat(values), channels) for values in (mean, std))
-    return None if means is None or stds is None or 0 in stds.tolist() else (means, stds)
+    return _as_arrays(_flat(mean), _flat(std), channels)
 
 
 def _flat(values: Any) -> tuple[Any, ...]:
+    if type(values) in (tuple, list) and values and type(values[0]) is float:
+        return tuple(values)
     if getattr(values, "ndim", 0) > 1 or getattr(values, "requires_grad", False):
         return ()
     values = values.tolist() if hasattr(values, "tolist") else values
