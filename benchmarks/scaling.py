@@ -38,10 +38,10 @@ def microseconds_with_the_gil(folder: Path) -> tuple[float, float]:
     released = 0.0
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
+        def call(*arguments: Any, **options: Any) -> Any:
             nonlocal released
             start = time.perf_counter()
-            result = function(*arguments)
+            result = function(*arguments, **options)
             released += time.perf_counter() - start
             return result
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -15,7 +16,7 @@ from fastvision.image.plan import Held, with_channels
 
 Statistics = tuple[Floats, Floats]  # mean and standard deviation, one of each for every channel
 
-_UNCHANGED: Statistics = np.zeros(3, np.float32), np.ones(3, np.float32)
+UNCHANGED: Statistics = np.zeros(3, np.float32), np.ones(3, np.float32)
 
 
 def is_pixels(array: np.ndarray) -> bool:
@@ -40,17 +41,33 @@ class _Destination(threading.local):
 destination = _Destination()
 
 
+@dataclass(slots=True)
+class Unconverted:
+    """Pixels, and how they become floats."""
+
+    pixels: Pixels
+    statistics: Statistics
+    is_planar: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        height, width, channels = self.pixels.shape
+        return (channels, height, width) if self.is_planar else (height, width, channels)
+
+    def convert(self, place: Floats | None) -> Floats:
+        """Into a place in a batch, which may have its channels last, or else into a new array."""
+        out = np.empty(self.shape, np.float32) if place is None else place
+        if self.is_planar and out.flags.c_contiguous:
+            convert.to_float_planes(self.pixels, *self.statistics, out, place is not None)
+        else:
+            pixels = out.transpose(1, 2, 0) if self.is_planar else out
+            convert.to_float_pixels(self.pixels, *self.statistics, pixels, place is not None)
+        return out
+
+
 def _floats(pixels: Pixels, statistics: Statistics | None, is_planar: bool) -> Floats:
-    height, width, channels = shape = pixels.shape
-    shape = (channels, height, width) if is_planar else shape
-    claim = destination.claim
-    place = claim(shape) if claim else None
-    out = result = np.empty(shape, np.float32) if place is None else place
-    if place is not None and not place.flags.c_contiguous:  # a batch with its channels last
-        out, is_planar = place.transpose(1, 2, 0), False
-    kernel = convert.to_float_planes if is_planar else convert.to_float_pixels
-    kernel(pixels, *(statistics or _UNCHANGED), out, place is not None)
-    return result
+    floats, claim = Unconverted(pixels, statistics or UNCHANGED, is_planar), destination.claim
+    return floats.convert(claim(floats.shape) if claim else None)
 
 
 def float_planes(pixels: Pixels, statistics: Statistics | None = None) -> Floats:

@@ -1,6 +1,7 @@
 """Steps that move or resample pixels along the axes."""
 
 import functools
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -44,29 +45,39 @@ class SwapAxes(Step):
         return with_channels(cv2.transpose(self.source.pixels((top, left, bottom, right))))
 
 
-# By the value of `PIL.Image.Transpose`.
-TRANSPOSES: dict[int, tuple[type[Step], ...]] = {
-    0: (Mirror,),
-    1: (UpsideDown,),
-    2: (SwapAxes, UpsideDown),
-    3: (Mirror, UpsideDown),
-    4: (SwapAxes, Mirror),
-    5: (SwapAxes,),
-    6: (SwapAxes, Mirror, UpsideDown),
-}
-
-
 class Resize(CostlyStep):
-    def __init__(self, source: Plan, size: tuple[int, int], filter_code: int) -> None:
+    def __init__(self, source: Plan, size: tuple[int, int], filter_code: int, is_mirrored: bool = False) -> None:
         super().__init__(source, size)
-        self._filter = filter_code
+        self.filter_code, self.is_mirrored = filter_code, is_mirrored
 
     def compute(self, box: Box) -> Pixels:
         source = self.source
-        left, right = source_span(source.width, self.width, self._filter, box[0], box[2])
-        top, bottom = source_span(source.height, self.height, self._filter, box[1], box[3])
+        if self.is_mirrored:
+            box = self.width - box[2], box[1], self.width - box[0], box[3]
+        left, right = source_span(source.width, self.width, self.filter_code, box[0], box[2])
+        top, bottom = source_span(source.height, self.height, self.filter_code, box[1], box[3])
         pixels = source.pixels((left, top, right, bottom))
-        return resample(pixels, source.width, source.height, self.width, self.height, self._filter, *box)
+        return resample(
+            pixels, source.width, source.height, self.width, self.height, self.filter_code, *box, self.is_mirrored
+        )
+
+
+def mirrored(source: Plan) -> Plan:
+    if type(source) is Resize and source.source.width != source.width and not source.is_computed:
+        return Resize(source.source, (source.width, source.height), source.filter_code, not source.is_mirrored)
+    return Mirror(source)
+
+
+# By the value of `PIL.Image.Transpose`.
+TRANSPOSES: dict[int, tuple[Callable[[Plan], Plan], ...]] = {
+    0: (mirrored,),
+    1: (UpsideDown,),
+    2: (SwapAxes, UpsideDown),
+    3: (mirrored, UpsideDown),
+    4: (SwapAxes, mirrored),
+    5: (SwapAxes,),
+    6: (SwapAxes, mirrored, UpsideDown),
+}
 
 
 class Border(Step):

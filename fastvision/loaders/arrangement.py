@@ -82,6 +82,8 @@ def arrange(loader: "Loader", form: BatchFormat) -> Arrangement:
         form = replace(BatchFormat() if ending else form, output="torch", pin_for=device.index)
     if loader.cache_mb:
         dataset = Cached(dataset, loader._cache(), owns_globals=kind is not Threads and bool(foreign))
+    elif deliver is None and not (foreign or collate_fn or form.is_half):
+        dataset = pipeline.without_ending(dataset, for_columns=True)[0]
     settings = dataset, collate_fn, loader.batch_size or 1, form, bool(foreign)
     work = StreamWork(*settings, drop_last=loader.drop_last) if loader.is_iterable else Work(*settings, loader._habits)
     return Arrangement(kind, 0 if kind is Caller else count, reason, work, deliver)

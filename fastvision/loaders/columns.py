@@ -137,12 +137,16 @@ class _Row:
 
     def _place(self, value: Any, path: Path) -> Any:
         kind = type(value)
+        if kind is arrays.Unconverted:
+            column = self._batch.column(path, value.shape, _FLOAT32, value.is_planar)
+            floats = value.convert(column and column.rows[self._row])
+            return column or (require("torch").from_numpy(floats) if value.is_planar else floats)
         if kind is tuple or kind is list:
             return [part if type(part) is int else self._place(part, (*path, key)) for key, part in enumerate(value)]
         if kind is dict:
             return {key: self._place(part, (*path, key)) for key, part in value.items()}
         array = _as_array(value)
-        column = array is not None and self._batch.column(path, array.shape, array.dtype, array is not value)
+        column = None if array is None else self._batch.column(path, array.shape, array.dtype, array is not value)
         if array is None or not column:
             return value
         if not (path in self._loans and _is_same_view(array, column.rows[self._row])):

@@ -21,7 +21,7 @@ _STAGES = {
     "Jpeg._decode_part": "decode",
     "Jpeg._decode_whole": "decode",
     "decode_rgb": "decode",
-    "_floats": "to floats",
+    "Unconverted.convert": "to floats",
     "with_torchvision": "torchvision",
 }
 _OTHER = "Python and other code"

@@ -1,15 +1,17 @@
 """What a loader can tell about a dataset by looking at it. Types must match exactly, as a subclass may do anything."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastvision.datasets.vision import StandardTransform, VisionDataset
-from fastvision.frameworks import loaded
+from fastvision.frameworks import loaded, require
 from fastvision.image import arrays, open_image
 from fastvision.transforms import Compose, Lambda, Normalize, PILToTensor, ToArray, ToTensor
 from fastvision.transforms._base import Transform
+from fastvision.transforms.functional._conversion import kernel_statistics
 
 
 def _is_torchs(dataset: Any, name: str) -> bool:
@@ -55,12 +57,16 @@ def is_in_memory(dataset: Any) -> bool:
     return all(_is_ours(part, VisionDataset) and hasattr(part, "data") for part in parts_of(dataset))
 
 
-def without_ending(dataset: Any) -> tuple[Any, Compose | None]:
-    """A copy that yields 8-bit images, and the conversion to floats that was cut off; or else the dataset and None."""
+def without_ending(dataset: Any, for_columns: bool = False) -> tuple[Any, Compose | None]:
+    """A copy that yields 8-bit pixels, and the conversion to floats that was cut off; or else the dataset and None.
+
+    `for_columns` yields them as `Unconverted`, which a batch converts itself. That spares making a tensor of each.
+    """
     endings = [_ending(part) for part in parts_of(dataset)]
     if not endings[0] or len({repr(ending) for ending in endings}) > 1:
         return dataset, None
-    return _cut(dataset, len(endings[0])), Compose(endings[0])
+    ending = Compose(endings[0])
+    return _cut(dataset, len(endings[0]), _Unconverting(ending) if for_columns else arrays.rendered), ending
 
 
 def _ending(dataset: Any) -> list[Any]:
@@ -70,21 +76,34 @@ def _ending(dataset: Any) -> list[Any]:
     steps = list(dataset.transform.transforms)
     kinds = [type(step) for step in steps]
     length = 2 if kinds[-1:] == [Normalize] else 1
-    is_on_images = not {ToTensor, ToArray, PILToTensor, Compose} & set(kinds[:-length])
+    is_on_images = not any(map(_may_convert, steps[:-length]))
     return steps[-length:] if is_on_images and kinds[-length:][:1] in ([ToTensor], [ToArray]) else []
 
 
-def _cut(dataset: Any, length: int) -> Any:
+def _may_convert(step: Any) -> bool:
+    return type(step) in (ToTensor, ToArray, PILToTensor) or any(map(_may_convert, getattr(step, "transforms", ())))
+
+
+def _cut(dataset: Any, length: int, last: Callable[[Any], Any]) -> Any:
     shorter = copy.copy(dataset)
     if _is_torchs(dataset, "ConcatDataset"):
-        shorter.datasets = [_cut(inner, length) for inner in dataset.datasets]
+        shorter.datasets = [_cut(inner, length, last) for inner in dataset.datasets]
     elif _is_torchs(dataset, "Subset"):
-        shorter.dataset = _cut(dataset.dataset, length)
+        shorter.dataset = _cut(dataset.dataset, length, last)
     else:
-        shorter.transform = Compose([*list(dataset.transform.transforms)[:-length], _Levels()])
+        shorter.transform = Compose([*list(dataset.transform.transforms)[:-length], last])
     return shorter
 
 
-class _Levels(Transform):
-    def forward(self, img: Any) -> np.ndarray:
-        return arrays.rendered(img)  # type: ignore[return-value]
+class _Unconverting:
+    def __init__(self, ending: Compose) -> None:
+        convert, *normalize = ending.transforms
+        self._ending, self._is_planar = ending, type(convert) is ToTensor
+        mean, std = (normalize[0].mean, normalize[0].std) if normalize else (0.0, 1.0)
+        is_float32 = not self._is_planar or require("torch").get_default_dtype() is require("torch").float32
+        self._statistics = {channels: is_float32 and kernel_statistics(mean, std, channels) for channels in (1, 3)}
+
+    def __call__(self, image: Any) -> Any:
+        pixels = arrays.rendered(image)
+        statistics = pixels is not None and self._statistics[pixels.shape[2]]
+        return arrays.Unconverted(pixels, statistics, self._is_planar) if statistics else self._ending(image)  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import int32, intp
+from numba import boolean, int32, intp
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
@@ -121,7 +121,7 @@ def _resample_down(pixels: Pixels, taps: Taps) -> Pixels:
 
 
 @helper
-def _resample_across(pixels: Pixels, taps: Taps) -> Pixels:
+def _resample_across(pixels: Pixels, taps: Taps, mirrored: bool) -> Pixels:
     """Transposes a strip of rows, so that a column is a vector, filters it, and transposes it back."""
     height, _, channels = pixels.shape
     source = at_least(pixels, TILE_ROWS, TILE_COLUMNS)
@@ -138,14 +138,14 @@ def _resample_across(pixels: Pixels, taps: Taps) -> Pixels:
             x = min(step, source_bytes - TILE_COLUMNS)
             simd.tile_to_columns(source, y * stride + x, stride, columns, x)
         for x in range(len(taps)):
-            _filter(columns, 0, pixel_bytes, taps, x, filtered, x * pixel_bytes)
+            _filter(columns, 0, pixel_bytes, taps, len(taps) - 1 - x if mirrored else x, filtered, x * pixel_bytes)
         for step in range(0, row_bytes, TILE_COLUMNS):
             x = min(step, row_bytes - TILE_COLUMNS)
             simd.tile_from_columns(result, y * row_bytes + x, row_bytes, filtered, x)
     return result[:height, : len(taps)]
 
 
-@kernel(PIXELS, intp, intp, intp, intp, intp, intp, intp, intp, intp)
+@kernel(PIXELS, intp, intp, intp, intp, intp, intp, intp, intp, intp, boolean)
 def resample(
     pixels: Pixels,
     source_width: int,
@@ -157,14 +157,18 @@ def resample(
     top: int,
     right: int,
     bottom: int,
+    mirrored: bool,
 ) -> Pixels:
-    """One box of the resized image, from the part of the source that `source_span` names."""
+    """One box of the resized image, from the part of the source that `source_span` names.
+
+    The box is `mirrored` for free, but only if the width changes.
+    """
     # The order of the passes changes the rounding, so it is Pillow's.
     down_first = source_height - height > max(2 * (source_width - width), 0)
     if down_first:
         pixels = _resample_down(pixels, _taps(source_height, height, filter_code, top, bottom))
     if source_width != width:
-        pixels = _resample_across(pixels, _taps(source_width, width, filter_code, left, right))
+        pixels = _resample_across(pixels, _taps(source_width, width, filter_code, left, right), mirrored)
     if source_height != height and not down_first:
         pixels = _resample_down(pixels, _taps(source_height, height, filter_code, top, bottom))
     return pixels

@@ -30,7 +30,7 @@ def _as_arrays(means: tuple[Any, ...], stds: tuple[Any, ...], channels: int) -> 
     return np.resize(np.array(means, np.float32), channels), np.resize(np.array(stds, np.float32), channels)
 
 
-def _statistics(mean: Any, std: Any, channels: int) -> arrays.Statistics | None:
+def kernel_statistics(mean: Any, std: Any, channels: int) -> arrays.Statistics | None:
     """None for what the kernels do not take, such as a mean for each pixel, or what is wrong."""
     return _as_arrays(_flat(mean), _flat(std), channels)
 
@@ -50,7 +50,7 @@ def normalized_tensor(pic: Any, mean: Values, std: Values) -> Any:
     """`normalize(to_tensor(pic), mean, std)` in one pass."""
     torch = require("torch")
     pixels = arrays.rendered(pic) if torch.get_default_dtype() is torch.float32 else None
-    statistics = pixels is not None and _statistics(mean, std, pixels.shape[2])
+    statistics = pixels is not None and kernel_statistics(mean, std, pixels.shape[2])
     if pixels is None or not statistics:
         return normalize(to_tensor(pic), mean, std)
     return torch.from_numpy(arrays.float_planes(pixels, statistics))
@@ -59,7 +59,7 @@ def normalized_tensor(pic: Any, mean: Values, std: Values) -> Any:
 def normalized_array(pic: Any, mean: Values, std: Values) -> np.ndarray:
     """`normalize(to_array(pic), mean, std)` in one pass."""
     pixels = arrays.rendered(pic)
-    statistics = pixels is not None and _statistics(mean, std, pixels.shape[2])
+    statistics = pixels is not None and kernel_statistics(mean, std, pixels.shape[2])
     if pixels is None or not statistics:
         return normalize(to_array(pic), mean, std)
     return arrays.float_pixels(pixels, statistics)
@@ -139,7 +139,7 @@ def normalize(tensor: Any, mean: Values, std: Values, inplace: bool = False) -> 
     torch = require("torch")
     plain = type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.ndim == 3
     if plain and not inplace and is_readable(tensor) and tensor.is_contiguous():
-        statistics = _statistics(mean, std, len(tensor))
+        statistics = kernel_statistics(mean, std, len(tensor))
         if statistics:
             return torch.from_numpy(arrays.normalized_planes(tensor.numpy(), statistics))
     return with_torchvision("normalize", tensor, mean, std, inplace)

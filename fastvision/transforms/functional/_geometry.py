@@ -112,6 +112,7 @@ def five_crop(img: Any, size: Size) -> tuple[Any, ...]:
 
 def ten_crop(img: Any, size: Size, vertical_flip: bool = False) -> tuple[Any, ...]:
     """`five_crop` of the image, then of its mirror image."""
+    render_all(img)
     mirrored = (vflip if vertical_flip else hflip)(img)
     render_all(mirrored)  # once, not for each crop
     return five_crop(img, size) + five_crop(mirrored, size)
