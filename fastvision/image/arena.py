@@ -17,6 +17,7 @@ from fastvision.checks import megabytes
 from fastvision.image import _native
 
 SIZE_VARIABLE = "FASTVISION_INDEX_MB"
+_PIECE = 60_000
 _MAX_DEFAULT_SIZE = 8 << 30  # ImageNet needs 5 GB
 MAX_SIZE = 32 << 30  # the reach of the arena's links
 
@@ -54,7 +55,7 @@ class Arena:
 
         The key is a digest of the content, so an index is never used with bytes other than its own.
         """
-        key = xxhash.xxh3_128_digest(data)
+        key = _digest(data)
         index = _native.arena_find(self._memory, key)
         if index is not None:
             lookups.hits += 1
@@ -78,6 +79,16 @@ class Arena:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _join, (self._address(), self is _shared)
+
+
+def _digest(data: bytes) -> bytes:
+    """xxhash gives up the GIL for 64 KB or more, and getting it back can take ten times as long as a small file."""
+    if not _PIECE < len(data) < 8 * _PIECE:
+        return xxhash.xxh3_128_digest(data)
+    hasher, content = xxhash.xxh3_128(), memoryview(data)
+    for start in range(0, len(data), _PIECE):
+        hasher.update(content[start : start + _PIECE])
+    return hasher.digest()
 
 
 _shared: Arena | None = None
