@@ -11,6 +11,7 @@ demo: $(READY)  # make demo FOLDER=path/to/images uses your own
 
 test: $(READY)
 	$(BIN)/pytest
+	$(BIN)/pytest tests_tensorflow
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -21,6 +22,7 @@ sanitize: $(READY)  # the C extension's tests under ASan and UBSan; needs gcc on
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED) && cp -a fastvision tests pyproject.toml $(SANITIZED)
 	CC=gcc CFLAGS="-g -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" \
 		$(BIN)/python setup.py -q build_ext --force --build-lib $(SANITIZED) --build-temp $(SANITIZED)/objects
+	nm -D $(SANITIZED)/fastvision/image/_native*.so | grep -q __asan_
 	cd $(SANITIZED) && LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(abspath $(BIN))/python -m pytest --capture=sys tests/native
 

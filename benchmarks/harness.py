@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -106,3 +107,9 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)
+
+
+def stamp(folder: Path) -> None:
+    """Notes the time, for benchmarks.training."""
+    with (folder / "stamps").open("a") as file:
+        print(time.time(), file=file)

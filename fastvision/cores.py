@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 from fastvision import machine
 from fastvision.machine import Core
+from fastvision.ranks import local_place
 
 LOADER_THREADS_VARIABLE = "FASTVISION_LOADER_THREADS"  # how a launcher tells a process that it already has its share
 
@@ -55,9 +56,21 @@ def loader_plan() -> tuple[Share, int]:
     """Where this process's loader may run, and its default number of threads."""
     if threads := os.environ.get(LOADER_THREADS_VARIABLE):
         return divide(1)[0], int(threads)
-    shares = divide(int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # torchrun starts its ranks unpinned
-    share = shares[int(os.environ.get("LOCAL_RANK", 0)) % len(shares)]
+    share = own_share()
     return share, share.threads
+
+
+def own_share() -> Share:
+    """Of a process that another launcher started. torchrun leaves its ranks unpinned; srun may have bound them."""
+    rank, count = local_place()
+    is_bound = "SLURM_LOCALID" in os.environ and len(machine.allowed_cpus()) * count <= (os.cpu_count() or 1)
+    return divide(1)[0] if is_bound and "LOCAL_RANK" not in os.environ else divide(count)[rank % count]
+
+
+def pin_this_process(cpus: Iterable[int]) -> None:
+    with suppress(OSError, AttributeError):
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), cpus)
 
 
 def pin_this_thread(cpus: Iterable[int]) -> None:
@@ -65,3 +78,9 @@ def pin_this_thread(cpus: Iterable[int]) -> None:
     if hasattr(os, "sched_setaffinity"):
         with suppress(OSError):
             os.sched_setaffinity(0, cpus)
+
+
+def spans(cpus: Iterable[int]) -> str:
+    """As in 0-3,8."""
+    runs = [[cpu for _, cpu in run] for _, run in groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path("/")
+OPENMP_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 @dataclass(frozen=True, order=True)
@@ -19,7 +20,26 @@ class Core:
 
 
 def allowed_cpus() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    if not hasattr(os, "sched_getaffinity"):
+        return set(range(os.cpu_count() or 1))
+    allowed = os.sched_getaffinity(0)
+    if any(name in os.environ for name in OPENMP_BINDING_VARIABLES):
+        with suppress(OSError, AttributeError):
+            return _before_openmp(allowed)
+    return allowed
+
+
+def _before_openmp(allowed: set[int]) -> set[int]:
+    """Told to bind, OpenMP ties the thread that loads it to its first place, which hides the other CPUs."""
+    openmp, places = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD), []
+    for place in range(openmp.omp_get_num_places()):
+        cpus = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+        openmp.omp_get_place_proc_ids(place, cpus)
+        places.append(set(cpus))
+    if places[:1] != [allowed]:
+        return allowed
+    is_named = "GOMP_CPU_AFFINITY" in os.environ or "{" in os.environ.get("OMP_PLACES", "")
+    return os.sched_getaffinity(os.getppid()) if is_named else set().union(*places)
 
 
 def physical_cores(allowed: set[int], root: Path = ROOT) -> list[Core]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from typing import NamedTuple
 
@@ -25,6 +26,20 @@ def current_place() -> Place:
     if "SLURM_PROCID" in environment and "SLURM_STEP_NUM_TASKS" in environment:
         return Place(int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"]))
     return Place(0, 1)
+
+
+def local_place() -> Place:
+    """Among the job's processes on this machine."""
+    environment = os.environ
+    if "LOCAL_RANK" not in environment and "SLURM_STEP_TASKS_PER_NODE" in environment:
+        counts = slurm_tasks_per_node()
+        return Place(int(environment.get("SLURM_LOCALID", 0)), counts[int(environment.get("SLURM_NODEID", 0))])
+    return Place(int(environment.get("LOCAL_RANK", 0)), int(environment.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def slurm_tasks_per_node() -> list[int]:
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])  # as in 2(x3),1
+    return [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]
 
 
 def _tensorflow_place(text: str) -> Place:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 
-def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
+def write_whole(path: Path, content: bytes | memoryview, durable: bool = False) -> None:
     """`durable` also survives a power cut."""
     unfinished = path.with_name(f".{path.name}.{os.urandom(6).hex()}.unfinished")
     try:

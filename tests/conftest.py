@@ -8,7 +8,15 @@ os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1"
 )
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="2", no_proxy="127.0.0.1")
-for variable in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TF_CONFIG", "SLURM_PROCID"):
+for variable in (
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "TF_CONFIG",
+    "SLURM_PROCID",
+    "FASTVISION_LOADER_THREADS",
+):
     os.environ.pop(variable, None)
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[1])}
 
 
-def start(code, folder, *arguments, environment=None, **options):
+def start(code, folder, *arguments, environment=None, command=(sys.executable,), **options):
     script = folder / "script.py"
+    folder.mkdir(exist_ok=True)
     script.write_text(textwrap.dedent(code))
     return subprocess.Popen(
-        [sys.executable, script, *map(str, arguments)],
+        [*command, script, *map(str, arguments)],
         cwd=folder,
         env=os.environ | ENVIRONMENT | (environment or {}),
         stdout=subprocess.PIPE,
@@ -25,7 +26,10 @@ def start(code, folder, *arguments, environment=None, **options):
 
 def run(code, folder, *arguments, **options):
     """Its output; it has to succeed."""
-    process = start(code, folder, *arguments, **options)
+    return finish(start(code, folder, *arguments, **options))
+
+
+def finish(process):
     output = process.communicate()[0]
     assert process.returncode == 0, output
     return output

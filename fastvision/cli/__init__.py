@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 import fastvision
-from fastvision.cli import demo, pack
+from fastvision.cli import demo, pack, run
 
-_COMMANDS = {"demo": demo, "pack": pack}
+_COMMANDS = {"demo": demo, "pack": pack, "run": run}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

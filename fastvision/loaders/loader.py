@@ -1,5 +1,6 @@
 """The Loader."""
 
+import copy
 import os
 import warnings
 import weakref
@@ -159,6 +160,11 @@ class Loader:
     def to_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of these batches, with images as NHWC. Each iteration is a new epoch."""
         return to_tf_dataset(self)
+
+    def _on(self, schedule: Schedule) -> "Loader":
+        other = copy.copy(self)
+        other.sampler = schedule
+        return other
 
     def _batch_format(self) -> BatchFormat:
         pin_for = None

@@ -19,6 +19,13 @@ class Step(NamedTuple):
     indices: Sequence[Any]
     positions: Sequence[int]
     end: int  # the position after this step of all ranks
+    is_empty: bool = False  # then its one sample only shows what a batch looks like
+
+
+def split(step: Step, place: Place) -> Step:
+    """A rank's part of a step, when the batch size is the global one."""
+    own = slice(place.rank, None, place.world_size) if place.rank < len(step.indices) else slice(1)
+    return Step(step.indices[own], step.positions[own], step.end, place.rank >= len(step.indices))
 
 
 def shuffled(count: int, seed: int) -> Iterator[int]:
@@ -84,7 +91,7 @@ def _split(batches: list[Step], count: int) -> list[Step]:
     """Halves the largest batch, the last of equals, until there are `count` or only single samples."""
     while len(batches) < count:
         at = max(range(len(batches)), key=lambda number: (len(batches[number].indices), number))
-        indices, positions, end = batches[at]
+        indices, positions, end, _ = batches[at]
         half = len(indices) // 2
         if not half:
             break

@@ -108,7 +108,7 @@ class _Pass:
                 jobs.append((workers.submit(Task(step, seed, spares)), step))
                 previous = step
             self._wait(jobs[0][0], f"the samples {jobs[0][1].indices}")
-            self._schedule.delivered = Progress(epoch, jobs[0][1].end)
+            self._schedule.note_delivery(epoch, jobs[0][1])
             if len(jobs) == 1 and not upcoming:  # Lightning never asks for the batch after the last
                 self._end(workers, epoch)
             yield jobs.popleft()[0].result()  # type: ignore[misc]

@@ -1,7 +1,10 @@
 """The order of samples over epochs and ranks, and how far a loader has got in it."""
 
+import copy
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fastvision import randomness
@@ -27,6 +30,9 @@ class Pass(NamedTuple):
 class Schedule:
     """A loader's `sampler`, which is where Lightning and DistributedSampler's users call `set_epoch`."""
 
+    is_split = False
+    _nth = Place(0, 1)
+
     def __init__(
         self,
         dataset: Any,
@@ -44,6 +50,8 @@ class Schedule:
         self._seed = randomness.global_seed() if seed is None else seed
         self._drawn_in = os.getpid() if seed is None else None
         self._next = self.delivered = Progress(0)
+        self.weight = 1.0  # the latest batch's size, over the mean of all ranks' at that step
+        self._cut: Callable[[Iterator[order.Step]], Iterator[order.Step]] = iter
         self._sampler_epoch = getattr(self._inner_sampler, "epoch", None)
 
     @property
@@ -85,11 +93,36 @@ class Schedule:
         return len(self._dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
 
     def step_count(self) -> int:
+        return len(range(self._nth.rank, self._dealt_steps(), self._nth.world_size))
+
+    def _dealt_steps(self) -> int:
         world_size = self._dealt_among.world_size
         if self._batch_size:
             return order.step_count(self._draw_count(), self._batch_size, world_size, self._drop_last)
         steps, left_over = divmod(self._draw_count(), world_size)
         return steps + (left_over > 0 and not self._drop_last)
+
+    def note_delivery(self, epoch: int, step: order.Step) -> None:
+        dealt = step.end - self.delivered.position
+        self.weight = len(step.indices) * self._dealt_among.world_size / dealt if dealt > 0 else 1.0
+        self.delivered = Progress(epoch, step.end)
+
+    def _as_one_process(self, cut: Callable[[Iterator[order.Step]], Iterator[order.Step]]) -> "Schedule":
+        other = copy.copy(self)
+        other._seed, other._drawn_in, other._place, other._cut = self.seed, None, Place(0, 1), cut
+        return other
+
+    def split_for(self, place: Place) -> "Schedule":
+        """One process's batches, of which the rank gets its part. That may be empty."""
+        other = self._as_one_process(partial(map, partial(order.split, place=place)))
+        other.is_split = True
+        return other
+
+    def every_nth_for(self, place: Place) -> "Schedule":
+        """One process's batches, dealt whole. The ranks may get different numbers of them."""
+        other = self._as_one_process(lambda steps: islice(steps, place.rank, None, place.world_size))
+        other._nth = place
+        return other
 
     def _advance(self) -> Progress:
         progress = self.delivered = self._next
@@ -109,10 +142,10 @@ class Schedule:
         sample_seed = derive_seed(self.seed, epoch, _SAMPLES, self.place.rank - place.rank)
         draws = self._draws(epoch)
         if self._batch_size is None:
-            return Pass(epoch, sample_seed, order.deal_batches(draws, start, place, self._drop_last))
+            return Pass(epoch, sample_seed, self._cut(order.deal_batches(draws, start, place, self._drop_last)))
         self._check_enough(self._batch_size, place.world_size)
         steps = order.deal_samples(draws, start, self._batch_size, place, self._drop_last, not self._shuffle)
-        return Pass(epoch, sample_seed, steps)
+        return Pass(epoch, sample_seed, self._cut(steps))
 
     def _follow_sampler_epoch(self) -> None:
         """Users who hold their sampler call its `set_epoch`, not ours."""

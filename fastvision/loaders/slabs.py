@@ -21,7 +21,7 @@ _MAX_IDLE = 64
 Span = tuple[int, int]  # offset and size
 
 
-def _anonymous_file() -> IO[bytes]:
+def anonymous_file() -> IO[bytes]:
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("fastvision-batch"), "r+b", buffering=0)
     return tempfile.TemporaryFile()
@@ -34,7 +34,7 @@ class Slab:
 
     def __init__(self) -> None:
         self.number = next(self._numbers)
-        self.file = _anonymous_file()
+        self.file = anonymous_file()
         self._view = memoryview(b"")
         weakref.finalize(self, self.file.close).atexit = False
 

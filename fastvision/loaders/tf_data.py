@@ -29,8 +29,8 @@ def to_tf_dataset(loader: "Loader") -> Any:
     if loader.device is not None or loader.dtype == "bfloat16":
         raise ValueError("to_tf_dataset() gives NumPy's types on the CPU. Leave out device and dtype='bfloat16'.")
     form = dataclasses.replace(loader._batch_format(), output="numpy", channels_last=True, pin_for=None)
-    twin = copy.copy(loader)  # so that looking at a batch does not use up an epoch
-    twin.sampler, twin.prefetch_factor, twin.persistent_workers = copy.copy(loader.sampler), 1, False
+    twin = loader._on(copy.copy(loader.sampler))  # so that looking at a batch does not use up an epoch
+    twin.prefetch_factor, twin.persistent_workers = 1, False
     example = _as_tuples(next(Batches(twin, form), None))
     if example is None:
         raise ValueError("The loader gives no batch. Use a smaller batch_size, or drop_last=False.")
@@ -39,7 +39,9 @@ def to_tf_dataset(loader: "Loader") -> Any:
     has_one_size = loader.batch_size and (
         loader.drop_last or not (loader.is_iterable or len(loader.sampler) % loader.batch_size)
     )
-    is_even = has_one_size and (loader.drop_last or loader.sampler.place.world_size == 1)
+    is_even = (
+        has_one_size and not loader.sampler.is_split and (loader.drop_last or loader.sampler.place.world_size == 1)
+    )
     shapes = [(len(field) if is_even else None, *field.shape[1:]) if field.ndim else () for field in fields]
     example = tf.nest.map_structure(lambda _: 0, example)
     del fields
@@ -60,16 +62,20 @@ def to_tf_dataset(loader: "Loader") -> Any:
         )
         return tf.nest.pack_sequence_as(example, list(map(tf.ensure_shape, tensors, shapes)))
 
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = (
-        tf.data.experimental.AutoShardPolicy.OFF
-    )  # it is sharded already
-    # With these, an abandoned pass would leave tickets unredeemed. The loader works ahead anyway.
-    options.autotune.enabled = options.experimental_optimization.map_parallelization = False
-    options.experimental_optimization.inject_prefetch = False
     dataset = tf.data.Dataset.from_generator(issue, output_signature=tf.TensorSpec((), tf.int64)).map(redeem)
     if not loader.is_iterable:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
+    # Looking ahead would leave tickets unredeemed when a pass is abandoned. The loader works ahead anyway.
+    return without_lookahead(dataset)
+
+
+def without_lookahead(dataset: Any) -> Any:
+    """For a dataset that is already sharded."""
+    tf = require("tensorflow")
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    options.autotune.enabled = options.experimental_optimization.map_parallelization = False
+    options.experimental_optimization.inject_prefetch = False
     return dataset.with_options(options)
 
 

@@ -9,7 +9,7 @@ from fastvision import randomness
 from fastvision.loaders import order
 from fastvision.loaders.collate import collate
 from fastvision.loaders.columns import Batch, Habits, Memory
-from fastvision.loaders.formats import BatchFormat
+from fastvision.loaders.formats import BatchFormat, map_leaves
 from fastvision.loaders.order import Step
 from fastvision.loaders.seeding import seed_sample_and_globals
 from fastvision.randomness import derive_seed
@@ -98,6 +98,8 @@ class Making:
         self._samples, self._batch = [], None
         self._begin_sample(derive_seed(seed, ~step.positions[0]))
         batch = work.collate_fn(samples) if work.collate_fn else collate(samples, work.form)
+        if step.is_empty:
+            batch = map_leaves(lambda leaf: leaf[:0] if hasattr(leaf, "shape") else leaf, batch)
         skipped = [self._skipped[row] for row in sorted(self._skipped)]
         return Result(work.form.pinned(work.form.applied(batch)), step.end, skipped)
 

@@ -11,40 +11,34 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fastvision import cores
 from fastvision.cores import Share
 from fastvision.failures import ProcessError, how_it_ended
 from fastvision.frameworks import require
-from fastvision.train import worker
+from fastvision.train import settings, worker
 
 
-def plan(processes: int) -> list[Share]:
-    shares = cores.divide(processes)
-    available = cores.divide(1)[0].threads
-    if processes > available:
-        warnings.warn(
-            f"num_processes={processes}, but {available} CPU(s) are available, so processes share them. "
-            f"That works, but num_processes={available} is faster.",
-            stacklevel=4,
-        )
-    return shares
+def launch(
+    function: Callable[[Path], Any], shares: Sequence[Share], on_gpu: bool = False, descriptors: Sequence[int] = ()
+) -> list[Any]:
+    """Each rank's result of `function(folder)`. The folder is private to the job, and removed afterwards.
 
-
-def launch(function: Callable[[Path], Any], shares: Sequence[Share]) -> list[Any]:
-    """Each rank's result of `function(folder)`. The folder is private to the job, and removed afterwards."""
+    All ranks inherit the `descriptors`.
+    """
     with tempfile.TemporaryDirectory(prefix="fastvision-") as name:
         folder = Path(name)
-        worker.write_job(folder, _pickled(function))
+        worker.write_job(folder, _pickled((function, settings.program_state())))
         processes: list[subprocess.Popen[bytes]] = []
         try:
-            for rank in range(len(shares)):
-                processes.append(_start(folder, rank, shares))
+            for rank, share in enumerate(shares):
+                command = [sys.executable, "-P", worker.__file__, str(folder), ",".join(map(str, share.cpus))]
+                # The end of its input tells a process that we have died. In its own session, its children end with it.
+                options: Any = {"stdin": subprocess.PIPE, "start_new_session": True, "pass_fds": descriptors}
+                processes.append(subprocess.Popen(command, env=settings.environment(rank, shares, on_gpu), **options))
             _wait(processes, folder)
         finally:
             for process in processes:
@@ -52,35 +46,15 @@ def launch(function: Callable[[Path], Any], shares: Sequence[Share]) -> list[Any
         return [worker.read_result(folder, rank) for rank in range(len(shares))]
 
 
-def _pickled(function: Callable[[Path], Any]) -> bytes:
+def _pickled(job: Any) -> bytes:
     try:
-        return require("cloudpickle").dumps(function)
+        return require("cloudpickle").dumps(job)
     except (TypeError, pickle.PicklingError) as error:
         error.add_note(
             "The model, its data and callbacks are pickled for the training processes. Open files and connections "
             "where they are used instead of in __init__."
         )
         raise
-
-
-def _start(folder: Path, rank: int, shares: Sequence[Share]) -> "subprocess.Popen[bytes]":
-    share = shares[rank]
-    settings = {
-        "RANK": rank,
-        "LOCAL_RANK": rank,
-        "WORLD_SIZE": len(shares),
-        "LOCAL_WORLD_SIZE": len(shares),
-        "OMP_NUM_THREADS": share.model_threads,
-        "MKL_NUM_THREADS": share.model_threads,
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        cores.LOADER_THREADS_VARIABLE: share.loader_threads_beside_model,
-    }
-    return subprocess.Popen(
-        [sys.executable, "-P", worker.__file__, str(folder), ",".join(map(str, share.cpus))],
-        env=os.environ | {name: str(value) for name, value in settings.items()},
-        stdin=subprocess.PIPE,  # its end tells the process that we have died
-        start_new_session=True,  # so that its own children can be ended with it
-    )
 
 
 def _wait(processes: Sequence["subprocess.Popen[bytes]"], folder: Path) -> None:

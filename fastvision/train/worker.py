@@ -51,7 +51,10 @@ def _main(folder: Path, cpus: list[int]) -> None:
     import cloudpickle
 
     try:
-        result = pickle.loads((folder / "job").read_bytes())(folder)
+        function, repeat_program_state = pickle.loads((folder / "job").read_bytes())
+        repeat_program_state()
+        result = function(folder)
+        sys.stdout.flush()
         write_whole(folder / f"result-{rank}", cloudpickle.dumps(result))
     except BaseException as error:
         write_whole(folder / f"error-{rank}", pickle.dumps(Report.of(error, cloudpickle.dumps)))

@@ -9,8 +9,10 @@ import psutil
 import pytest
 
 from fastvision import cores
-from fastvision.train.launcher import ProcessError, launch
-from tests.scripts import start
+from fastvision.failures import ProcessError
+from fastvision.train import placement
+from fastvision.train.launcher import launch
+from tests.scripts import run, start
 
 
 @pytest.fixture
@@ -68,3 +70,28 @@ def test_ranks_and_their_children_end_with_the_caller(signal_number, tmp_path, t
     caller.communicate(timeout=30)  # returns once every process that inherited the pipe has ended
     assert not os.listdir(temporary)
     assert not psutil.pid_exists(caller.pid)
+
+
+needs_two_cpus = pytest.mark.skipif(
+    len(cores.divide(1)[0].cpus) < 2 or cores.divide(1)[0].model_threads < 2, reason="needs two cores"
+)
+
+
+@needs_two_cpus
+def test_two_small_jobs_take_different_cores():
+    with placement.shares_for(1, 1) as (first,), placement.shares_for(1, 1) as (second,):
+        assert set(first.cpus).isdisjoint(second.cpus)
+
+
+@needs_two_cpus
+@pytest.mark.parametrize("stale", [{"OMP_PROC_BIND": "true"}, {"GOMP_CPU_AFFINITY": "0", "KMP_AFFINITY": "compact"}])
+def test_a_stale_openmp_binding_does_not_put_the_ranks_on_one_core(tmp_path, stale):
+    code = """
+        import os, torch
+        from fastvision import cores
+        from fastvision.train.launcher import launch
+
+        first, second = launch(lambda _: torch.ones(9).sum() and os.sched_getaffinity(0), cores.divide(2))
+        assert first.isdisjoint(second), (first, second)
+    """
+    run(code, tmp_path, environment=stale)

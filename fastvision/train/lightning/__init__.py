@@ -1,0 +1,1 @@
+"""The PyTorch side, on Lightning from either of its two packages."""

@@ -1,0 +1,27 @@
+"""Custom training loops on TensorFlow: in several processes, on a strategy's replicas, and on clusters.
+
+See docs/tensorflow.md.
+"""
+
+from fastvision.frameworks import require
+
+require("tensorflow")
+
+from fastvision.train.tf.checkpoints import restore_checkpoint, save_checkpoint  # noqa: E402
+from fastvision.train.tf.clusters import cluster_config, get_strategy  # noqa: E402
+from fastvision.train.tf.instances import distributed_loss, distributed_step, multi_instance  # noqa: E402
+from fastvision.train.tf.replicas import average_loss, distribute_dataset, regularization_loss, replicated_step  # noqa: E402
+
+__all__ = [
+    "average_loss",
+    "cluster_config",
+    "distribute_dataset",
+    "distributed_loss",
+    "distributed_step",
+    "get_strategy",
+    "multi_instance",
+    "regularization_loss",
+    "replicated_step",
+    "restore_checkpoint",
+    "save_checkpoint",
+]

@@ -1,0 +1,63 @@
+import os
+
+import psutil
+import pytorch_lightning as pl
+import torch
+
+from fastvision import transforms
+from fastvision.datasets import ImageFolder
+
+QUIET = {
+    "logger": False,
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "accelerator": "cpu",
+}
+
+
+def small_set(folder, count=24):
+    steps = [transforms.RandomResizedCrop(12), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    return torch.utils.data.Subset(ImageFolder(folder, transforms.Compose(steps)), range(count))
+
+
+def network(*extra):
+    torch.manual_seed(0)
+    return torch.nn.Sequential(
+        torch.nn.Conv2d(3, 4, 3), torch.nn.Tanh(), *extra, torch.nn.Flatten(), torch.nn.Linear(400, 3)
+    )
+
+
+class Small(pl.LightningModule):
+    def __init__(self, *extra):
+        super().__init__()
+        self.network = network(*extra)
+
+    def training_step(self, batch):
+        self.log("cpus", float(len(os.sched_getaffinity(0))))
+        return torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+    def validation_step(self, batch):
+        self.log("synced", batch.float().mean(), sync_dist=True, batch_size=len(batch))
+        self.log("mean", batch.float().mean(), batch_size=len(batch))
+        self.log("count", float(len(batch)), reduce_fx="sum", batch_size=len(batch))
+
+    test_step = validation_step
+
+    def predict_step(self, batch, batch_idx, dataloader_idx=0):
+        return 2 * batch
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.02, momentum=0.9)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=1e-5)
+
+
+def listening_addresses(process):
+    family = [process, *process.children(recursive=True)]
+    return {
+        link.laddr.ip for member in family for link in member.net_connections() if link.status == psutil.CONN_LISTEN
+    }

@@ -1,0 +1,9 @@
+"""These tests run in a pytest of their own: torch and TensorFlow can crash in one process."""
+
+import tensorflow as tf
+
+from tests.conftest import cache_folder, image_folder  # noqa: F401
+
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
+)
