@@ -10,8 +10,8 @@ demo: $(READY)  # make demo FOLDER=path/to/images uses your own
 	$(BIN)/fastvision demo $(if $(FOLDER),"$$FOLDER")
 
 test: $(READY)
-	$(BIN)/pytest
-	$(BIN)/pytest tests_tensorflow
+	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 tests_tensorflow
 
 lint: $(READY)
 	$(BIN)/ruff check

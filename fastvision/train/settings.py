@@ -1,6 +1,5 @@
 """What a launched process gets in its environment, and what it takes over from the caller's program."""
 
-import functools
 import logging
 import os
 import sys
@@ -15,17 +14,19 @@ from fastvision.frameworks import loaded, require
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
-@functools.cache
-def _allocator() -> dict[str, str]:
-    """Every step frees and allocates the same activations. Returning them to the system costs a fault for each page."""
-    if "malloc" in os.environ.get("LD_PRELOAD", "") or sys.platform != "linux":
-        return {}
-    return {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_ARENA_MAX": "1"}
+# Every step frees and allocates the same activations, and returning them to the system costs a fault for each page.
+# jemalloc and tcmalloc measured no faster than glibc with these.
+_ALLOCATOR = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "MALLOC_ARENA_MAX": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 def environment(rank: int, shares: Sequence[Share], on_gpu: bool = False) -> dict[str, str]:
     share = shares[rank]
-    yielding = {"TF_ENABLE_ONEDNN_OPTS": "1", **_allocator()}  # to what the user has set
+    yielding = {"TF_ENABLE_ONEDNN_OPTS": "1", **_ALLOCATOR}  # to what the user has set
     fixed = {
         **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), rank),
         **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), len(shares)),

@@ -220,9 +220,9 @@ def restore(holders: list[Any], states: list[tuple[list[np.ndarray], list[int] |
         if trained is not None and not holder.built:
             build(holder, [trainables[number] for number in trained])
         variables = _variables(holder)
-        if len(variables) != len(values) and isinstance(holder, keras.Model):
-            raise ValueError(f"The model {holder.name} has {len(variables)} weights, but the state has {len(values)}")
-        # If only one of two optimizers or metrics is built, they share just their first variables.
-        for variable, value in zip(variables, values, strict=False):
-            if tuple(variable.shape) == value.shape or isinstance(holder, keras.Model):
+        if len(variables) == len(values):
+            for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)
+        elif isinstance(holder, keras.Model):
+            raise ValueError(f"The model {holder.name} has {len(variables)} weights, but its copy has {len(values)}")
+        # Otherwise one side is an optimizer or metric that is not built yet, and so has no state.
