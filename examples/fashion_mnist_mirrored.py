@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from fastvision import transforms
-from fastvision.datasets.idx import IdxDataset
+from fastvision.datasets.small import IdxDataset
 from fastvision.loaders import Loader
 from fastvision.train.tensorflow import distribute_dataset, replicated_step, save_checkpoint
 

@@ -5,7 +5,7 @@ import importlib
 import sys
 from typing import Any
 
-_EXTRAS = {"tensorflow": "tensorflow", "keras": "tensorflow", "fsspec": "remote"}
+_EXTRAS = {"tensorflow_serving": "serving", "tensorflow": "tensorflow", "keras": "tensorflow", "fsspec": "remote"}
 
 
 @functools.cache

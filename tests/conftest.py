@@ -7,7 +7,9 @@ from tests.pictures import photograph
 os.environ.update(
     NO_ALBUMENTATIONS_UPDATE="1", HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1"
 )
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="2", no_proxy="127.0.0.1")
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true", GLOO_SOCKET_IFNAME="lo", TF_CPP_MIN_LOG_LEVEL="2", no_proxy="127.0.0.1"
+)
 for variable in (
     "RANK",
     "WORLD_SIZE",

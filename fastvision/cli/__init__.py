@@ -2,12 +2,14 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 import fastvision
-from fastvision.cli import demo, pack, run
+from fastvision.cli import bench, demo, export, pack, request, run, train
+from fastvision.failures import ProcessError
 
-_COMMANDS = {"demo": demo, "pack": pack, "run": run}
+_COMMANDS = {module.__name__.rpartition(".")[2]: module for module in (demo, pack, run, train, export, request, bench)}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -18,8 +20,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command.configure(subparsers.add_parser(name, help=command.__doc__, description=command.__doc__))
     options = parser.parse_args(arguments)
     try:
-        _COMMANDS[options.command].run(options)
-    except (OSError, ValueError, ModuleNotFoundError) as error:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            _COMMANDS[options.command].run(options)
+    except (OSError, ValueError, ImportError, ProcessError) as error:
         sys.exit(f"fastvision {options.command}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -1,5 +1,6 @@
 """Which dataset a path or URL holds."""
 
+import glob
 import os
 import re
 from typing import Any
@@ -9,6 +10,8 @@ from fastvision.datasets.folder import ImageFolder
 from fastvision.datasets.packed import MANIFEST, PackedDataset
 from fastvision.datasets.segmentation import SegmentationImageFolder
 from fastvision.datasets.vision import PathLike
+
+_SPLITS = "train", "val", "validation", "valid", "test"
 
 
 def open_dataset(location: PathLike, **options: Any) -> Any:
@@ -30,3 +33,26 @@ def open_dataset(location: PathLike, **options: Any) -> Any:
     if not (is_folder or storage.is_url(path)):
         raise FileNotFoundError(f"{path} is not a folder, a tar file or a TFRecord file")
     return (ImageFolder if is_folder else PackedDataset)(path, **options)
+
+
+def find_splits(path: str) -> dict[str, str]:
+    """The folders or shard patterns named train, val and so on, training first; or else the path itself, as "all"."""
+    places = {name: place for name in _SPLITS if (place := _place(os.path.expanduser(path), name))}
+    training = places.get("train")
+    if not training or (os.path.isdir(training) and not _holds_a_dataset(training)):  # "train" may be a class
+        return {"all": path}
+    return places
+
+
+def _place(path: str, name: str) -> str | None:
+    if os.path.isdir(folder := os.path.join(path, name)):
+        return folder
+    start = os.path.join(glob.escape(path), f"{name}-*")
+    shards = sorted(glob.glob(f"{start}[0-9]") + glob.glob(f"{start}[0-9].t*"))
+    return start + os.path.splitext(shards[0])[1] if shards else None
+
+
+def _holds_a_dataset(folder: str) -> bool:
+    pattern = f"{tar.USUAL_NAME}|{tfrecord.USUAL_NAME}|{re.escape(MANIFEST)}"
+    with os.scandir(folder) as entries:
+        return any((entry.is_dir() and entry.name[0] != ".") or re.fullmatch(pattern, entry.name) for entry in entries)

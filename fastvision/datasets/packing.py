@@ -1,6 +1,5 @@
 """Writing a pack. Its manifest is replaced last, in one step, so until then the folder is the old pack or none."""
 
-import fcntl
 import io
 import json
 import os
@@ -24,7 +23,7 @@ from fastvision.datasets import packed, records, storage
 from fastvision.datasets.originals import attribute_of, features_of, untransformed
 from fastvision.datasets.packed import MANIFEST, PackedDataset
 from fastvision.datasets.vision import PathLike
-from fastvision.saving import write_whole
+from fastvision.saving import locked, write_whole
 
 SHARD_BYTES = 1 << 30
 _OWN_FILE = re.compile(rf"[0-9a-f]{{12}}(-\d+\.tfrecord|-table\.npy)|\..*\.unfinished|{re.escape(MANIFEST)}")
@@ -129,14 +128,7 @@ def _claimed(folder: Path, overwrite: bool) -> Iterator[None]:
     """Holds the folder for one writer. Before and after, it removes our files that the manifest does not name."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FileExistsError(f"Another process is writing a pack to {folder}. Choose another path.") from None
-        except OSError:
-            pass  # some network file systems have no locks
+    with locked(folder, "pack") as descriptor:
         _check_free(folder, overwrite)
         try:
             _remove_leftovers(folder)
@@ -147,8 +139,6 @@ def _claimed(folder: Path, overwrite: bool) -> Iterator[None]:
             if is_new:
                 with suppress(OSError):
                     folder.rmdir()
-    finally:
-        os.close(descriptor)
 
 
 def _check_free(folder: Path, overwrite: bool) -> None:

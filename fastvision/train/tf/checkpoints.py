@@ -34,9 +34,7 @@ def save_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = N
         write_whole(Path(path), content.getbuffer(), durable=True)
 
 
-def restore_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = None) -> dict[str, int]:
-    """Returns the counters. Nothing is changed unless all of it fits."""
-    variables = _variables(model, optimizer)
+def _read(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as file:
             stored = dict(file)
@@ -44,6 +42,13 @@ def restore_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any 
         raise OSError(f"Cannot read the checkpoint {path}: {error}") from None
     if stored.get("version") != _VERSION:
         raise OSError(f"{path} is not from save_checkpoint, or is from a newer fastvision")
+    return stored
+
+
+def restore_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = None) -> dict[str, int]:
+    """Returns the counters. Nothing is changed unless all of it fits."""
+    variables = _variables(model, optimizer)
+    stored = _read(path)
     wanted = ("model/",) if optimizer is None else ("model/", "optimizer/")
     shapes = {name: value.shape for name, value in stored.items() if name.startswith(wanted)}
     for name in (*variables, *shapes):
@@ -57,3 +62,13 @@ def restore_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any 
     return {
         name.removeprefix("counters/"): int(value) for name, value in stored.items() if name.startswith("counters/")
     }
+
+
+def restore_body(path: str | os.PathLike[str], model: Any) -> None:
+    """All weights but those of the last layer, if its shape differs."""
+    stored, head = _read(path), set(map(id, model.layers[-1].weights))
+    for name, variable in _variables(model, None).items():
+        if name in stored and stored[name].shape == tuple(variable.shape):
+            variable.assign(stored[name])
+        elif id(variable) not in head:
+            raise ValueError(f"{path} has weights of another model: it lacks a fitting {variable.path}")

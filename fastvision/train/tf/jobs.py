@@ -58,17 +58,27 @@ def run(job: Job, arguments: tuple[Any, ...], count: int, cores_per_process: int
     return result
 
 
+def join(sums: Sums) -> Group:
+    """For a launched process. It gets a GPU of its own, if there are any."""
+    rank, world_size = ranks.current_place()
+    gpus = tf.config.list_physical_devices("GPU")
+    if 0 < len(gpus) < world_size:
+        raise ValueError(f"Each of {world_size} processes needs a GPU, but there are {len(gpus)}. Lower num_processes.")
+    if gpus:
+        tf.config.set_visible_devices(gpus[rank], "GPU")
+        tf.config.experimental.set_memory_growth(gpus[rank], True)
+    sums.join(rank)
+    return Machine(sums)
+
+
 def _as_rank(content: bytes, sums: Sums, pipes: list[int], types: tuple[str, str], seed: int, _: Path) -> Any:
-    place = ranks.current_place()
-    if gpus := tf.config.list_physical_devices("GPU"):
-        tf.config.set_visible_devices(gpus[place.rank], "GPU")
-        tf.config.experimental.set_memory_growth(gpus[place.rank], True)
+    group = join(sums)
+    place = group.place
     keras.config.set_floatx(types[1])
     keras.config.set_dtype_policy(types[0])
     keras.utils.set_random_seed(seed)  # so that weights that the job makes start the same everywhere
-    sums.join(place.rank)
     (arguments, job), stateful = shipping.unpack(content, feeding.Player(pipes[place.rank], place).dataset_for)
-    result = _run_in(Machine(sums), job, arguments, stateful)
+    result = _run_in(group, job, arguments, stateful)
     return (result, shipping.states_of(stateful)) if place.rank == 0 else None
 
 

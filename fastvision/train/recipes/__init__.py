@@ -1,0 +1,1 @@
+"""Training, exporting and querying a classifier from a configuration. See docs/recipes.md."""

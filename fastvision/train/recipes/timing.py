@@ -1,0 +1,86 @@
+"""Batch sizes, the learning rate, and when to log and save. All of it is counted in whole weight updates."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from fractions import Fraction
+
+from fastvision.train.recipes.config import Config
+
+
+def accumulation_of(config: Config, replicas: int) -> int:
+    at_once, total = config.micro_batch_size * replicas, config.global_batch_size
+    count = config.gradient_accumulation or max((total or 0) // at_once, 1)
+    if total and total != count * at_once:
+        raise ValueError(
+            f"global_batch_size={total} is not micro_batch_size={config.micro_batch_size} x {replicas} process(es) x "
+            f"{config.gradient_accumulation or 'a whole number'} accumulated. Change one of them."
+        )
+    return count
+
+
+def period_of(name: str, per_epoch: Fraction, updates_per_epoch: int, epochs: int) -> int:
+    """The updates from one event to the next."""
+    if per_epoch == 0:
+        print(f"{name}=0, so that happens only at the end.")
+        return updates_per_epoch * epochs
+    if per_epoch.numerator == 1 and epochs % per_epoch.denominator:
+        raise ValueError(
+            f"{name}={per_epoch} is every {per_epoch.denominator} epochs, which does not divide num_epochs={epochs}"
+        )
+    possible = [Fraction(count) for count in _divisors(updates_per_epoch)] + [
+        Fraction(1, count) for count in _divisors(epochs)
+    ]
+    nearest = min(possible, key=lambda frequency: (abs(frequency - per_epoch), frequency))
+    if nearest != per_epoch:
+        warnings.warn(
+            f"{name}={per_epoch} does not fit {updates_per_epoch} updates an epoch, so it is {nearest}.", stacklevel=2
+        )
+    return int(updates_per_epoch / nearest)
+
+
+def _divisors(number: int) -> set[int]:
+    return {part for low in range(1, math.isqrt(number) + 1) if number % low == 0 for part in (low, number // low)}
+
+
+@dataclass(frozen=True)
+class Timing:
+    config: Config
+    accumulation: int
+    global_batch: int
+    per_epoch: int
+    log_period: int
+    checkpoint_period: int
+
+    @classmethod
+    def of(cls, config: Config, replicas: int, samples: int | None) -> "Timing":
+        """An epoch leaves out the samples that do not fill an update. Synthetic data has 20 updates in one."""
+        accumulation = accumulation_of(config, replicas)
+        global_batch = config.micro_batch_size * replicas * accumulation
+        per_epoch = 20 if samples is None else samples // global_batch
+        if not config.training:
+            return cls(config, accumulation, global_batch, 1, 1, 1)
+        if not per_epoch:
+            raise ValueError(
+                f"{samples} training images do not fill one global batch of {global_batch}. Use a smaller one."
+            )
+        periods = (
+            period_of(name, getattr(config, name), per_epoch, config.num_epochs)
+            for name in ("logs_per_epoch", "checkpoints_per_epoch")
+        )
+        return cls(config, accumulation, global_batch, per_epoch, *periods)
+
+    @property
+    def last(self) -> int:
+        planned = self.per_epoch * self.config.num_epochs
+        return min(planned, self.config.max_updates or planned)
+
+    def learning_rate(self, update: int) -> float:
+        """Of the update that follows `update` finished ones. `max_updates` cuts the schedule short, not its shape."""
+        config, planned = self.config, self.per_epoch * self.config.num_epochs
+        warm_up = round(config.warmup_epochs * self.per_epoch)
+        if update < warm_up:
+            return config.learning_rate * (update + 1) / warm_up
+        if config.lr_schedule == "stepped":
+            return config.learning_rate * 0.1 ** sum(update >= share * planned for share in config.lr_steps)
+        return config.learning_rate * (1 + math.cos(math.pi * (update - warm_up) / (planned - warm_up))) / 2
