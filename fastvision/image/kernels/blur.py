@@ -6,19 +6,8 @@ import numpy as np
 from numba import float32, float64, int32, intp, types, uint8, uint32
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import (
-    PILLOW,
-    PIXELS,
-    TENSOR,
-    Floats,
-    Pixels,
-    at_least,
-    blend,
-    helper,
-    inlined,
-    lazy_kernel,
-    with_slack,
-)
+from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Floats, Pixels, at_least, blend, with_slack
+from fastvision.image.kernels.compiling import helper, inlined, lazy_kernel
 
 BOX_ONE = 1 << 24
 _LANES = 32

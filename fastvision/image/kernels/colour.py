@@ -10,19 +10,8 @@ from numba import float32, float64, int32, intp, types, uint8
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import (
-    PILLOW,
-    PIXELS,
-    Floats,
-    Pixels,
-    at_least,
-    blend,
-    helper,
-    inlined,
-    lazy_kernel,
-    round_up,
-    with_slack,
-)
+from fastvision.image.kernels.common import PILLOW, PIXELS, Floats, Pixels, at_least, blend, round_up, with_slack
+from fastvision.image.kernels.compiling import helper, inlined, lazy_kernel
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 _LANES = 16

@@ -1,16 +1,13 @@
 """What all kernels share."""
 
-import functools
-import os
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.compiling import helper, inlined
 
 # Height x width x channels (1 or 3). Each row's bytes are adjacent; the rows may lie at any stride.
 Pixels: TypeAlias = NDArray[np.uint8]
@@ -21,33 +18,6 @@ PIXELS = numba.types.Array(numba.uint8, 3, "A", readonly=True)
 
 # Whose arithmetic a step follows. torchvision rounds differently for PIL images, for tensors, and for tensors in v2.
 PILLOW, TENSOR, TENSOR_V2 = range(3)
-
-
-def kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., Any]], Any]:
-    """Compiles, or loads from the cache, at import: forked workers then inherit the code instead of each loading it."""
-    return numba.njit([argument_types], nogil=nogil, cache=True, error_model="numpy")
-
-
-def lazy_kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., Any]], Any]:
-    """For what many programs never call. Compiling all of these takes half a minute."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        compiled = functools.cache(lambda: kernel(*argument_types, nogil=nogil)(function))
-        return functools.wraps(function)(lambda *arguments: compiled()(*arguments))
-
-    return decorate
-
-
-# A child that is forked while another thread compiles would wait for that thread for ever.
-os.register_at_fork(
-    before=global_compiler_lock.acquire,
-    after_in_parent=global_compiler_lock.release,
-    after_in_child=global_compiler_lock.release,
-)
-
-# For the parts of kernels.
-inlined: Callable[[Callable[..., Any]], Any] = numba.njit(inline="always", error_model="numpy")
-helper: Callable[[Callable[..., Any]], Any] = numba.njit(error_model="numpy")
 
 
 @inlined

@@ -6,7 +6,8 @@ import numpy as np
 from numba import boolean, float32, types
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import PIXELS, Floats, Pixels, inlined, kernel, lazy_kernel
+from fastvision.image.kernels.common import PIXELS, Floats, Pixels
+from fastvision.image.kernels.compiling import inlined, kernel, lazy_kernel
 
 _LANES = 16
 _RGB_LANES = 3 * _LANES

@@ -10,7 +10,8 @@ from numba import int32
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import Pixels, clipped, helper, inlined, levels
+from fastvision.image.kernels.common import Pixels, clipped, levels
+from fastvision.image.kernels.compiling import helper, inlined
 
 GROUP_MCUS = 16  # as in csrc/cut.h
 BLOCK_STRIDE = 64 * GROUP_MCUS

@@ -12,7 +12,8 @@ from numba import intp, typeof, types, uint8
 
 from fastvision.image import _native
 from fastvision.image.kernels import reconstruct
-from fastvision.image.kernels.common import Pixels, inlined, kernel, round_up
+from fastvision.image.kernels.common import Pixels, round_up
+from fastvision.image.kernels.compiling import inlined, kernel
 from fastvision.image.kernels.reconstruct import BLOCK_STRIDE, GROUP_MCUS
 
 # An MCU's blocks, its luma blocks across and down, and the quantisers as uint16[component][64].

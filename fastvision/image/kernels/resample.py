@@ -8,7 +8,8 @@ from numba import boolean, int32, intp
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import PIXELS, Pixels, at_least, helper, inlined, kernel, levels, round_up
+from fastvision.image.kernels.common import PIXELS, Pixels, at_least, levels, round_up
+from fastvision.image.kernels.compiling import helper, inlined, kernel
 from fastvision.image.kernels.simd import TILE_COLUMNS, TILE_ROWS
 
 LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = FILTERS = (1, 2, 3, 4, 5)  # Pillow's codes

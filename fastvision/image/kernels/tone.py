@@ -8,7 +8,8 @@ from numba import intp
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least, helper, lazy_kernel
+from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least
+from fastvision.image.kernels.compiling import helper, lazy_kernel
 
 _LANES = 32
 

@@ -10,17 +10,8 @@ from numba import float32, float64, int32, intp, types, uint8, uint32, uint64
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import (
-    PIXELS,
-    Floats,
-    Pixels,
-    clipped,
-    helper,
-    inlined,
-    lazy_kernel,
-    round_up,
-    with_slack,
-)
+from fastvision.image.kernels.common import PIXELS, Floats, Pixels, clipped, round_up, with_slack
+from fastvision.image.kernels.compiling import helper, inlined, lazy_kernel
 
 NEAREST, BILINEAR, BICUBIC = FILTERS = (0, 2, 3)  # Pillow's codes
 MAX_SIDE = 1 << 14  # keeps positions, and offsets of bytes, within 32 bits
