@@ -14,7 +14,7 @@ import torch
 import torchvision
 
 import fastvision
-from benchmarks.contenders import image_folder
+from fastvision.tools.bench.contenders import image_folder
 
 
 @torch.no_grad()

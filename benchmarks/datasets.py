@@ -16,9 +16,10 @@ from PIL import Image
 
 import fastvision
 from benchmarks import formats
-from benchmarks.contenders import BATCH, CONTENDERS, Contender, either
-from benchmarks.harness import print_table, read_jpegs, write_unseen_copies
-from benchmarks.loaders import measure
+from benchmarks.harness import measure, read_jpegs
+from fastvision.cli.reporting import print_table
+from fastvision.tools.bench.contenders import BATCH, CONTENDERS, Contender, either
+from fastvision.tools.bench.files import write_unseen_copies
 
 FOLDER, PILLOW, TENSORS = (
     {name: CONTENDERS[name]} for name in ("fastvision Loader", "torchvision, Pillow", "torchvision, v2 tensors")
@@ -140,7 +141,7 @@ def main() -> None:
     for case in (case for case in CASES if case in options.only):
         contenders, make_files, batches = CASES[case]
         rates = measure(contenders, make_files(files), "train", cpus, batches * BATCH * len(cpus), options.rounds)
-        (_, (first, later)), *peers = ((name, list(map(median, epochs))) for name, epochs in rates.items())
+        (_, (first, later)), *peers = rates.items()
         peer, (_, theirs) = max(peers, key=lambda entry: entry[1][1])
         rows.append(
             [

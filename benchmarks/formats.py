@@ -11,8 +11,8 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from benchmarks.contenders import BATCH, Epoch, data_loader, files_in, images_of, tf_pipeline
-from benchmarks.recipes import MEAN, STD, pipeline
+from fastvision.tools.bench.contenders import BATCH, Epoch, data_loader, files_in, images_of, tf_pipeline
+from fastvision.tools.pipelines import MEAN, STD, pipeline
 
 SHARDS = 4
 

@@ -10,8 +10,10 @@ from statistics import median
 import psutil
 
 import fastvision
-from benchmarks.contenders import BATCH, image_folder
-from benchmarks.harness import print_table, read_jpegs, write_unseen_copies
+from benchmarks.harness import read_jpegs
+from fastvision.cli.reporting import print_table
+from fastvision.tools.bench.contenders import BATCH, image_folder
+from fastvision.tools.bench.files import write_unseen_copies
 
 FIRST_BATCH = """
 import fastvision

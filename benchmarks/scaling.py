@@ -13,12 +13,13 @@ from typing import Any
 import xxhash
 
 import fastvision
-from benchmarks.contenders import BATCH, CONTENDERS, Contender, Epoch, image_folder, images_of
-from benchmarks.harness import print_table, read_jpegs, write_unseen_copies
-from benchmarks.loaders import measure
-from benchmarks.recipes import MEAN, STD, pipeline
+from benchmarks.harness import measure, read_jpegs
+from fastvision.cli.reporting import print_table
 from fastvision.image import _native, geometry, jpeg
 from fastvision.image.kernels import convert
+from fastvision.tools.bench.contenders import BATCH, CONTENDERS, Contender, Epoch, image_folder, images_of
+from fastvision.tools.bench.files import write_unseen_copies
+from fastvision.tools.pipelines import MEAN, STD, pipeline
 
 
 def on_cpus(folder: Path, recipe: str, cores: int, count: int, **options: Any) -> Epoch:
@@ -73,7 +74,7 @@ def main() -> None:
     contenders = {name: Contender(build, tuned_peer=False) for name, build in builders.items()}
     contenders["all cores, tuned tf.data"] = CONTENDERS["tf.data"]
     rates = measure(contenders, files, "train", cpus, 16 * BATCH * len(cpus), options.rounds)
-    later = {name: median(epochs[1]) for name, epochs in rates.items()}
+    later = {name: epochs[1] for name, epochs in rates.items()}
     rows = [[name, f"{rate:.0f}", f"{rate / later['1 core(s)']:.2f}x"] for name, rate in later.items()]
     print_table(["Later epochs", "images/s", "of 1 core"], rows)
     with tempfile.TemporaryDirectory() as temporary:

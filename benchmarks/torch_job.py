@@ -10,8 +10,8 @@ import torch
 import torchvision
 from torch import nn
 
-from benchmarks.contenders import image_folder
 from benchmarks.harness import stamp
+from fastvision.tools.bench.contenders import image_folder
 
 GLOBAL_BATCH = 32
 OPTIONS = {

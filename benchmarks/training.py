@@ -12,7 +12,10 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import QUIET, print_table, read_jpegs, write_unseen_copies
+from benchmarks.harness import read_jpegs
+from fastvision.cli.reporting import print_table
+from fastvision.tools.bench.files import write_unseen_copies
+from fastvision.tools.bench.players import QUIET
 
 CLASSES = 5
 CORES = len(os.sched_getaffinity(0))

@@ -24,9 +24,10 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import fastvision
-from benchmarks.harness import keep_freed_memory, print_table, read_jpegs
-from benchmarks.recipes import MEAN, STD
+from benchmarks.harness import keep_freed_memory, read_jpegs
+from fastvision.cli.reporting import print_table
 from fastvision.image import arrays, defer
+from fastvision.tools.pipelines import MEAN, STD
 
 BILINEAR, BICUBIC = torchvision.transforms.InterpolationMode.BILINEAR, torchvision.transforms.InterpolationMode.BICUBIC
 AFFINE = {"degrees": 30, "translate": (0.1, 0.1), "scale": (0.8, 1.2), "shear": 10}

@@ -1,37 +1,113 @@
-"""Run the named training benchmarks of a YAML file."""
+"""Time fastvision beside the installed peers on your files, or run the named training benchmarks of a YAML file."""
 
 import argparse
+import os
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
+from typing import Any
 
+from fastvision.cli import reporting
+from fastvision.saving import write_whole
+from fastvision.tools.pipelines import check_recipe
 from fastvision.train.recipes import config
+
+_BAR_LENGTH = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--spec", type=Path, required=True, help="named configurations, as for `fastvision train`")
-    parser.add_argument("--benchmark", action="append", help="one of its names; may be repeated (default: all)")
-    parser.add_argument("--dataset-path", help="for those that need data")
+    reporting.add_data_options(parser, nargs="?")
+    loading = parser.add_argument_group("loading", "It times copies of a sample of the files, in a temporary folder.")
+    loading.add_argument("--recipe", "--transform", default="train", help=reporting.RECIPE_HELP)
+    loading.add_argument("--cores", type=int, help="default: all")
+    loading.add_argument(
+        "--batches", type=int, help="of 64 in an epoch, for each core (default: 8, fewer of large files)"
+    )
+    loading.add_argument("--rounds", type=int, default=3, help="the result is their median (default: 3)")
+    loading.add_argument("--only", nargs="+", default=(), metavar="NAME", help="the peers with this in their names")
+    loading.add_argument("--chart", type=Path, metavar="FILE.svg", help="also save the chart")
+    loading.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
+    training = parser.add_argument_group("training", "The path is then the data of those that need any.")
+    training.add_argument("--spec", type=Path, help="named configurations, as for `fastvision train`")
+    training.add_argument("--benchmark", action="append", help="one of its names; may be repeated (default: all)")
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.spec:
+        with _output_to_stderr() if options.json else nullcontext():
+            results = _train(options)
+        return reporting.report(results, options.json, _show_training)
+    if not options.path or options.benchmark:
+        raise ValueError("Give the path of your images, or --spec with a file of training benchmarks")
+    from fastvision.tools.bench import chart, comparing
+
+    check_recipe(options.recipe)
+    if options.chart:
+        reporting.check_new(options.chart, ".svg", options.overwrite)
+    result = comparing.compare(
+        options.path, options.recipe, options.cores, options.batches, options.rounds, options.only
+    )
+    reporting.report(result, options.json, _show_loading)
+    if options.chart:
+        title = f"Images/s from the second epoch: {options.recipe} recipe, {result['cores']} core(s)"
+        rates = {name: own["later_epochs"] for name, own in result["images_per_second"].items()}
+        write_whole(options.chart, chart.bar_chart(title, rates).encode())
+
+
+def _show_loading(result: dict[str, Any]) -> None:
+    print(f"{result['recipe']} recipe, {result['cores']} core(s), {result['images_in_an_epoch']} images an epoch\n")
+    rates = result["images_per_second"]
+    fastest = max(own["later_epochs"] for own in rates.values())
+    rows = [
+        [
+            name,
+            f"{own['first_epoch']:.0f}",
+            f"{own['later_epochs']:.0f} ({min(own['rounds']):.0f} to {max(own['rounds']):.0f})",
+            "#" * round(_BAR_LENGTH * own["later_epochs"] / fastest),
+        ]
+        for name, own in rates.items()
+    ]
+    reporting.print_table(["images/s", "first epoch", "later epochs (range)", ""], rows)
+    for epoch, best in result["ratios"].items():
+        print(f"{epoch.replace('_', ' ').capitalize()}: the Loader is {best['ratio']:.2f}x {best['fastest_peer']}")
+    skipped = [f"{name}: {cause}" for name, cause in result["skipped"].items()]
+    reporting.print_list("Skipped (the 'bench' extra installs the peers):", skipped)
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """That of the training processes too."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def _train(options: argparse.Namespace) -> dict[str, dict[str, float]]:
     from fastvision.train.recipes import running
 
     known = config.read_yaml(options.spec)
     if wrong := next((name for name in options.benchmark or () if name not in known), None):
         raise config.unknown("benchmark", wrong, known)
-    overrides = {"training": True, "validation": False} | (
-        {"dataset_path": options.dataset_path} if options.dataset_path else {}
-    )
+    overrides = {"training": True, "validation": False} | ({"dataset_path": options.path} if options.path else {})
+    chosen = {name: config.load(name, options.spec, overrides) for name in options.benchmark or known}
     results = {}
-    for name, settings in {
-        name: config.load(name, options.spec, overrides) for name in options.benchmark or known
-    }.items():
+    for name, settings in chosen.items():
         with tempfile.TemporaryDirectory(prefix="fastvision-") as settings.output_dir:
             rows = running.run(settings)
-        results[name] = [
-            median(row[key] for row in rows[1:] or rows) for key in ("images_per_second", "data_wait_share")
-        ]  # the first warms up
-    print("\n| benchmark | images/s | waiting for data |\n| --- | --- | --- |")
-    for name, (rate, waiting) in results.items():
-        print(f"| {name} | {rate:.1f} | {waiting:.0%} |")
+        warm = rows[1:] or rows
+        results[name] = {key: median(row[key] for row in warm) for key in ("images_per_second", "data_wait_share")}
+    return results
+
+
+def _show_training(results: dict[str, dict[str, float]]) -> None:
+    rows = [[name, f"{own['images_per_second']:.1f}", f"{own['data_wait_share']:.0%}"] for name, own in results.items()]
+    print()
+    reporting.print_table(["benchmark", "images/s", "waiting for data"], rows)

@@ -8,8 +8,8 @@ from typing import Any
 
 import fastvision
 from fastvision.frameworks import require
+from fastvision.tools.pipelines import MEAN, STD
 
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _TIMED_IMAGES = 2000
 _MAX_TRAINING_IMAGES = 5000
 
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _dataset(package: Any, folder: Path, *geometry: Any) -> Any:
     transforms = package.transforms
-    steps = [*geometry, transforms.ToTensor(), transforms.Normalize(_MEAN, _STD)]
+    steps = [*geometry, transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     return package.datasets.ImageFolder(folder, transforms.Compose(steps))
 
 

@@ -14,7 +14,7 @@ from fastvision.datasets.vision import PathLike
 _SPLITS = "train", "val", "validation", "valid", "test"
 
 
-def open_dataset(location: PathLike, **options: Any) -> Any:
+def open_dataset(location: PathLike, allow_empty: bool = False, **options: Any) -> Any:
     """A pack, shards, a folder with images/ and masks/, or a folder of classes. `options` go to the dataset."""
     path = os.path.expanduser(location)
     is_folder = os.path.isdir(path)
@@ -25,7 +25,7 @@ def open_dataset(location: PathLike, **options: Any) -> Any:
         return SegmentationImageFolder(path, **options)
     # An archive may lie beside the folders that were unpacked from it.
     if is_folder and any(os.path.isdir(os.path.join(path, name)) for name in names):
-        return ImageFolder(path, **options)
+        return ImageFolder(path, allow_empty=allow_empty, **options)
     if any(re.fullmatch(tar.USUAL_NAME, name) for name in names):
         return tar.TarDataset(path, **options)
     if any(re.fullmatch(tfrecord.USUAL_NAME, name) or "*" in name for name in names):
@@ -56,3 +56,7 @@ def _holds_a_dataset(folder: str) -> bool:
     pattern = f"{tar.USUAL_NAME}|{tfrecord.USUAL_NAME}|{re.escape(MANIFEST)}"
     with os.scandir(folder) as entries:
         return any((entry.is_dir() and entry.name[0] != ".") or re.fullmatch(pattern, entry.name) for entry in entries)
+
+
+def open_first_split(path: str) -> Any:
+    return open_dataset(next(iter(find_splits(path).values())))

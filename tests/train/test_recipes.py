@@ -118,7 +118,7 @@ def test_bench(tmp_path, capfd):
     )
     (tmp_path / "spec.yaml").write_text(spec)
     main(["bench", "--spec", str(tmp_path / "spec.yaml"), "--benchmark", "tiny"])
-    assert float(capfd.readouterr().out.splitlines()[-1].split("|")[2]) > 0
+    assert float(capfd.readouterr().out.splitlines()[-2].split("|")[2]) > 0
     with pytest.raises(SystemExit, match="Did you mean 'tiny'"):
         main(["bench", "--spec", str(tmp_path / "spec.yaml"), "--benchmark", "tin"])
 

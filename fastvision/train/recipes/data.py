@@ -83,7 +83,7 @@ def open_parts(config: Config, path: str) -> tuple[Any, Any]:
         return training, validation
     training_place, *others = find_splits(path).values()
     training = open_dataset(training_place)
-    options = {"class_to_idx": training.class_to_idx} if isinstance(training, ImageFolder) else {}
+    options: Any = {"class_to_idx": training.class_to_idx} if isinstance(training, ImageFolder) else {}
     return training, open_dataset(others[0], **options) if others else None
 
 

@@ -1,7 +1,7 @@
 """torchvision.transforms.v2.functional. The functions that compute an image's pixels use our kernels."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image as _Image
 from torchvision.transforms.v2 import functional as _theirs
@@ -36,3 +36,8 @@ def to_image(inpt: Any) -> Any:
 def register_kernel(functional: Any, tv_tensor_cls: type) -> Any:
     """A decorator that makes a kernel the functional's version for a TVTensor class of your own."""
     return _theirs.register_kernel(getattr(functional, "__wrapped__", functional), tv_tensor_cls)
+
+
+if TYPE_CHECKING:  # torchvision's names arrive at run time
+
+    def __getattr__(name: str) -> Any: ...

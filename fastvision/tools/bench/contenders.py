@@ -1,6 +1,7 @@
 """The loaders under test. A builder takes (folder, recipe, cores, **setting) and returns a function for one epoch.
 
-Every one delivers normalised float32 batches of 224x224 images, and decodes every file in every epoch.
+With a named recipe, every one delivers normalised float32 batches of 224x224 images,
+and decodes every file in every epoch.
 """
 
 import math
@@ -10,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.recipes import BASIC, MEAN, RECIPES, STD, pipeline
+from fastvision.loaders.formats import leaves
+from fastvision.tools.pipelines import BASIC, MEAN, RECIPES, STD, pipeline, torchvisions
 
 BATCH = 64
 
@@ -18,12 +20,13 @@ Epoch = Callable[[], Iterable[Any]]
 
 
 def image_folder(package: Any, folder: Path, recipe: str) -> Any:
-    return package.datasets.ImageFolder(folder, pipeline(package.transforms, recipe))
+    transforms = torchvisions() if package.__name__ == "torchvision" else package.transforms
+    return package.datasets.ImageFolder(folder, pipeline(transforms, recipe))
 
 
 def images_of(loader: Iterable[Any]) -> Epoch:
     """Of several views, the first."""
-    return lambda: (batch[0][0] if isinstance(batch[0], list) else batch[0] for batch in loader)
+    return lambda: (leaves(batch)[0] for batch in loader)
 
 
 def data_loader(dataset: Any, workers: int, persistent: bool = True) -> Epoch:
@@ -190,7 +193,8 @@ def turboloader(folder: Path, recipe: str, cores: int) -> Epoch:
 class Contender:
     build: Callable[..., Epoch]
     settings: tuple[dict[str, Any], ...] = ({},)  # a trial picks the fastest
-    recipes: tuple[str, ...] = BASIC
+    recipes: tuple[str, ...] | None = BASIC  # None for any, also a user's own
+    needs_jpeg: bool = False
     tuned_peer: bool = True  # a candidate for "the fastest peer"; it also gets a tuned allocator
 
 
@@ -199,14 +203,14 @@ def either(name: str) -> tuple[dict[str, Any], ...]:
 
 
 CONTENDERS = {
-    "fastvision Loader": Contender(fastvision_loader, recipes=RECIPES, tuned_peer=False),
-    "fastvision, stock DataLoader": Contender(fastvision_stock, tuned_peer=False),
-    "torchvision, stock DataLoader": Contender(torchvision_stock, tuned_peer=False),
+    "fastvision Loader": Contender(fastvision_loader, recipes=None, tuned_peer=False),
+    "fastvision, stock DataLoader": Contender(fastvision_stock, recipes=None, tuned_peer=False),
+    "torchvision, stock DataLoader": Contender(torchvision_stock, recipes=None, tuned_peer=False),
     "fastvision Loader, v2 with ToImage first": Contender(fastvision_v2, tuned_peer=False),
-    "torchvision, Pillow": Contender(torchvision_pillow, either("processes"), RECIPES),
+    "torchvision, Pillow": Contender(torchvision_pillow, either("processes"), None),
     "torchvision, v2 tensors": Contender(torchvision_tensors, either("processes"), RECIPES),
-    "albumentations + simplejpeg": Contender(albumentations, either("processes")),
-    "DALI, CPU": Contender(dali, either("antialias")),
-    "tf.data": Contender(tf_data, ({"calls_per_core": 1}, {"calls_per_core": 4})),
-    "turboloader": Contender(turboloader),
+    "albumentations + simplejpeg": Contender(albumentations, either("processes"), needs_jpeg=True),
+    "DALI, CPU": Contender(dali, either("antialias"), needs_jpeg=True),
+    "tf.data": Contender(tf_data, ({"calls_per_core": 1}, {"calls_per_core": 4}), needs_jpeg=True),
+    "turboloader": Contender(turboloader, needs_jpeg=True),
 }

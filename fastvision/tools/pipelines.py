@@ -1,14 +1,29 @@
-"""The pipelines under test, for any package with torchvision's names."""
+"""Named recipes and users' own transforms, built from any package with torchvision's names."""
 
+import importlib.util
 import random
 from collections.abc import Callable
 from typing import Any
 
 from PIL import Image, ImageFilter
 
+from fastvision.frameworks import require
+from fastvision.tools import importing
+
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BASIC = ("train", "validation")  # which every peer can run
 RECIPES = (*BASIC, "randaugment", "simclr", "dino")
+
+
+def check_recipe(recipe: str) -> None:
+    if recipe not in RECIPES and not importing.is_reference(recipe):
+        raise ValueError(f"Unknown recipe {recipe!r}. Use one of {', '.join(RECIPES)}, or your own as module:name.")
+
+
+def torchvisions() -> Any:
+    """Its transforms, with the nearest thing to the one name that only ours have."""
+    transforms = require("torchvision.transforms")
+    return importing.changed(transforms, ToArray=transforms.ToTensor, v2=require("torchvision.transforms.v2"))
 
 
 def _views(pipelines: list[Any]) -> Callable[[Any], list[Any]]:
@@ -16,8 +31,15 @@ def _views(pipelines: list[Any]) -> Callable[[Any], list[Any]]:
 
 
 def pipeline(T: Any, recipe: str, ending: list[Any] | None = None) -> Any:
-    """`ending` replaces ToTensor and Normalize."""
-    ending = ending or [T.ToTensor(), T.Normalize(MEAN, STD)]
+    """`ending` replaces a named recipe's conversion to floats and its Normalize."""
+    check_recipe(recipe)
+    if recipe not in RECIPES:
+        own = importing.load(recipe, T)
+        if not callable(own) or isinstance(own, type):
+            raise ValueError(f"{recipe} is not a transform. Name an instance, such as a Compose, or a function.")
+        return own
+    if ending is None:
+        ending = [T.ToTensor() if importlib.util.find_spec("torch") else T.ToArray(), T.Normalize(MEAN, STD)]
     training = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
 
     def colour(*jitter: float) -> list[Any]:

@@ -1,0 +1,37 @@
+"""Find damaged, unusual and duplicate files, and classes that differ between training and validation."""
+
+import argparse
+from typing import Any
+
+from fastvision.cli import reporting
+
+_MAX_CLASSES = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    reporting.add_data_options(parser)
+    parser.epilog = "It changes no file. The exit status is 3 if it found a fault, and 0 if there are only notes."
+
+
+def run(options: argparse.Namespace) -> None:
+    from fastvision.tools.checking import check
+
+    reporting.report(check(options.path), options.json, _show)
+
+
+def _show(result: dict[str, Any]) -> None:
+    from fastvision.tools.checking import FAULTS, NOTES
+
+    counts = list(result["class_counts"].values())
+    names = sorted(set().union(*counts), key=lambda name: (-counts[0].get(name, 0), name))
+    rows = [[name, *(split.get(name, 0) for split in counts)] for name in names]
+    if len(rows) > _MAX_CLASSES:
+        rows[_MAX_CLASSES // 2 : -_MAX_CLASSES // 2] = [["..."] * len(rows[0])]
+    reporting.print_table(
+        [f"{len(names)} classes", *result["images"]], [*rows, ["all files", *result["images"].values()]]
+    )
+    for level, remedies in (("Fault", FAULTS), ("Note", NOTES)):
+        for kind, found in result[f"{level.lower()}s"].items():
+            lines = [" = ".join(entry) if isinstance(entry, list) else entry for entry in found]
+            reporting.print_list(f"{level}: {kind.replace('_', ' ')} ({len(found)}). {remedies[kind]}", lines)
+    print("\nFound no fault." if result["passed"] else "\nFound faults.")

@@ -1,0 +1,1 @@
+"""fastvision beside its peers. docs/benchmarks.md gives the method."""

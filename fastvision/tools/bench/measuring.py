@@ -1,0 +1,85 @@
+"""Timing contenders in turns."""
+
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from tqdm import tqdm
+
+from fastvision.failures import ProcessError
+from fastvision.tools.bench.contenders import BATCH, Contender
+from fastvision.tools.bench.files import write_unseen_copies
+from fastvision.tools.bench.players import TUNED_MALLOC, Player
+
+
+@dataclass
+class Rates:
+    """Images/s in each round."""
+
+    first: list[float] = field(default_factory=list)
+    later: list[float] = field(default_factory=list)
+
+    @property
+    def medians(self) -> tuple[float, float]:
+        return median(self.first), median(self.later)
+
+
+class Runner:
+    def __init__(self, contender: Contender, recipe: str, cores: int) -> None:
+        self._contender, self._recipe, self._cores = contender, recipe, cores
+
+    def build(self, folder: Path, setting: dict[str, Any]) -> None:
+        self._epoch = self._contender.build(folder, self._recipe, self._cores, **setting)
+
+    def rate(self, expected: int) -> float:
+        start = time.perf_counter()
+        count = sum(len(images) for images in self._epoch())
+        seconds = time.perf_counter() - start
+        if count != expected:
+            raise RuntimeError(f"{count} images were delivered instead of {expected}")
+        return count / seconds
+
+
+def fastest_setting(player: Player, contender: Contender, folder: Path, count: int) -> dict[str, Any]:
+    """Also the warm-up: imports and compilation are in nobody's first epoch."""
+
+    def trial(setting: dict[str, Any]) -> float:
+        player.call("build", folder, setting)
+        return max(player.call("rate", count) for _ in range(3))
+
+    return max(contender.settings, key=trial)
+
+
+def measure(
+    contenders: dict[str, Contender], files: list[bytes], recipe: str, cpus: list[int], count: int, rounds: int
+) -> tuple[dict[str, Rates], dict[str, str]]:
+    """The rates, and why any other contender could not run. The first one has to."""
+    with ExitStack() as stack:
+        trial_count = max(count // 4 // BATCH, len(cpus)) * BATCH
+        trial_folder = write_unseen_copies(files, trial_count, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        players, skipped = {}, {}
+        for name, contender in tqdm(contenders.items(), "Tuning", unit="loader", leave=False, disable=None):
+            environment = TUNED_MALLOC if contender.tuned_peer else {}
+            player = Player(partial(Runner, contender, recipe, len(cpus)), cpus, environment)
+            stack.enter_context(closing(player))
+            try:
+                players[name] = player, fastest_setting(player, contender, trial_folder, trial_count)
+            except (ModuleNotFoundError, ProcessError) as error:
+                if not players:
+                    raise
+                skipped[name] = str(error).splitlines()[0]
+        rates = {name: Rates() for name in players}
+        for _ in tqdm(range(rounds), "Timing", unit="round", leave=False, disable=None):
+            with tempfile.TemporaryDirectory() as temporary:
+                folder = write_unseen_copies(files, count, Path(temporary))
+                for name, (player, setting) in players.items():
+                    player.call("build", folder, setting)
+                    rates[name].first.append(player.call("rate", count))
+                for name, (player, _) in players.items():
+                    rates[name].later.append(player.call("rate", count))
+        return rates, skipped
