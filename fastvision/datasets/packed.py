@@ -22,6 +22,14 @@ GREY_KEY = "grey"
 ROW = np.dtype([*TFRecordDataset._ROW.descr, ("label", "<i8")])
 
 _MAX_MANIFEST_BYTES = 1 << 28
+_MANIFEST_SHAPE = {
+    "classes": list,
+    "class_to_idx": dict,
+    "apply_exif_orientation": bool,
+    "labels": bool,
+    "table": {"name": str, "bytes": int, "checksum": str},
+    "shards": [{"name": str, "bytes": int, "samples": int}],
+}
 
 
 def manifest_checksum(manifest: dict[str, Any]) -> str:
@@ -63,33 +71,45 @@ class PackedDataset(ShardedDataset):
         content = table.read(0, table.size)
         if xxhash.xxh3_64_hexdigest(content) != manifest["table"]["checksum"]:
             raise table.damage(0, "its checksum is wrong")
+        if self._ends != sorted(self._ends) or not 0 < self._ends[-1] * ROW.itemsize <= table.size:
+            raise table.damage(0, f"it does not have the rows that {MANIFEST} counts")
         self._table = np.frombuffer(content, ROW, offset=table.size - self._ends[-1] * ROW.itemsize)
 
     def _sample(self, file: File, row: tuple[int, ...]) -> tuple[Any, Any]:
         features = records.read_features(file, *row[:3])
-        data, index, name = (features[key].bytes_list.value[0] for key in (IMAGE_KEY, INDEX_KEY, NAME_KEY))
+        try:
+            data, index, name = (features[key].bytes_list.value[0] for key in (IMAGE_KEY, INDEX_KEY, NAME_KEY))
+        except IndexError:
+            raise file.damage(row[0], "the record is not a pack's") from None
         image: Any = decode_image(data, f"{os.fsdecode(name) or 'an image'} in {file.name}", index)
         image = image.convert("L") if GREY_KEY in features else image
-        return image, row[3] if self._has_labels else _stored_target(features, file)
+        return image, row[3] if self._has_labels else _stored_target(features, file, row)
 
     def _target(self, file: File, row: tuple[int, ...]) -> Any:
-        return _stored_target(records.read_features(file, *row[:3]), file)
+        return _stored_target(records.read_features(file, *row[:3]), file, row)
 
     @functools.cached_property
     def targets(self) -> list[Any]:
         return self._table["label"].tolist() if self._has_labels else super().targets
 
 
-def _stored_target(features: Any, file: File) -> Any:
-    key = next(key for key in (LABEL_KEY, MASK_KEY, JSON_KEY) if key in features)
-    value = records.values_of(features[key])[0]
-    return (
-        decode_mask(value, f"a mask in {file.name}")
-        if key == MASK_KEY
-        else json.loads(value)
-        if key == JSON_KEY
-        else value
-    )
+def _stored_target(features: Any, file: File, row: tuple[int, ...]) -> Any:
+    try:
+        if MASK_KEY in features:
+            return decode_mask(features[MASK_KEY].bytes_list.value[0], f"a mask in {file.name}")
+        if JSON_KEY in features:
+            return json.loads(features[JSON_KEY].bytes_list.value[0])
+        return features[LABEL_KEY].int64_list.value[0]
+    except (IndexError, ValueError, RecursionError):
+        raise file.damage(row[0], "the record has no valid target") from None
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(_fits(value.get(key), part) for key, part in shape.items())
+    if isinstance(shape, list):
+        return isinstance(value, list) and bool(value) and all(_fits(part, shape[0]) for part in value)
+    return isinstance(value, shape)
 
 
 def _read_manifest(folder: str, options: Options) -> dict[str, Any]:
@@ -103,10 +123,10 @@ def _read_manifest(folder: str, options: Options) -> dict[str, Any]:
     try:
         manifest = json.loads(file.read(0, min(file.size, _MAX_MANIFEST_BYTES)))
         version = manifest["format"] == FORMAT and manifest["version"] + 0
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         version = 0
     if version > VERSION:
         raise OSError(f"{file.name} has version {version}, but this fastvision reads up to {VERSION}. Upgrade it.")
-    if not version or manifest.get("checksum") != manifest_checksum(manifest):
+    if not version or manifest.get("checksum") != manifest_checksum(manifest) or not _fits(manifest, _MANIFEST_SHAPE):
         raise file.damage(0, "it is damaged, edited or not a pack's")
     return manifest

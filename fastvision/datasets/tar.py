@@ -82,7 +82,7 @@ class TarDataset(ShardedDataset):
             return decode_mask(content, f"the mask at offset {row[2]} of {file.name}")
         try:
             return _DECODERS.get(self.label_key.rpartition(".")[2], bytes)(content)
-        except (ValueError, EOFError) as error:
+        except Exception as error:  # NumPy and json raise many kinds
             raise file.damage(row[2], f"the {self.label_key} file is not valid ({error})") from None
 
 
@@ -114,7 +114,7 @@ def _members(file: File) -> Iterator[tuple[str, Span]]:
         archive = tarfile.TarFile(fileobj=stream)
         for member in archive:
             offset = member.offset
-            if member.size > MAX_RECORD_BYTES or member.offset_data + member.size > file.size:
+            if not 0 <= member.size <= min(MAX_RECORD_BYTES, file.size - member.offset_data):  # tarfile would go back
                 raise file.damage(offset, f"{member.name} claims {member.size} bytes, past the file's end or 2 GiB")
             if member.isreg() and not member.issparse():
                 spans[member.name] = member.offset_data, member.size
@@ -124,7 +124,7 @@ def _members(file: File) -> Iterator[tuple[str, Span]]:
                 raise file.damage(offset, f"{member.name} is a link or special file; tar's -h stores what a link names")
             if member.name in spans:
                 yield member.name, spans[member.name]
-    except tarfile.TarError as error:
+    except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
         raise file.damage(offset, f"it is not a valid tar file ({error})") from None
     # tarfile takes a damaged header, or a cut between two files, for the end.
     stream.seek(archive.offset)

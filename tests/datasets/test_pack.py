@@ -13,7 +13,7 @@ from PIL import Image
 
 from fastvision import transforms
 from fastvision.cli import main
-from fastvision.datasets import ImageFolder, PackedDataset, TarDataset, TFRecordDataset, pack, packing
+from fastvision.datasets import ImageFolder, PackedDataset, TarDataset, TFRecordDataset, pack, packed, packing
 from tests.datasets.common import assert_same_samples, flip_byte
 from tests.pictures import assert_same, encoded, noise, photograph
 from tests.scripts import start
@@ -93,6 +93,19 @@ def test_damage_is_noticed(image_folder, tmp_path, pattern, damage):
     damage(path)
     with pytest.raises(OSError, match=path.name):
         list(PackedDataset(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "change", [{"labels": "yes"}, {"classes": None}, {"shards": []}, {"table": 1}, {"shards": [{"samples": 99}]}]
+)
+def test_a_wrong_manifest_with_the_right_checksum(tmp_path, change):
+    pack([(noise(4, 4), 0)], tmp_path)
+    manifest = json.loads((tmp_path / "pack.json").read_text())
+    shards = [manifest["shards"][0] | shard for shard in change.get("shards", [{}])]
+    manifest |= change | {"shards": shards}
+    (tmp_path / "pack.json").write_text(json.dumps(manifest | {"checksum": packed.manifest_checksum(manifest)}))
+    with pytest.raises(OSError, match=tmp_path.name):
+        PackedDataset(tmp_path)
 
 
 def test_a_newer_version_says_so(tmp_path):

@@ -154,3 +154,26 @@ def test_damaged_tars_name_the_shard_and_the_offset(tmp_path):
         path.write_bytes(content)
         with pytest.raises(OSError, match=cause):
             TarDataset(path)
+
+
+def member(name, content=b"", **fields):
+    header = tarfile.TarInfo(name)
+    for field, value in ({"size": len(content)} | fields).items():
+        setattr(header, field, value)
+    return header.tobuf(tarfile.GNU_FORMAT) + content + bytes(-len(content) % 512)
+
+
+@pytest.mark.parametrize(
+    "hostile",
+    [
+        member("a.npy", b"\x93NUMPY\x01\x00\x04\x00{'a\n"),
+        member("a.npy", size=-512),
+        member("long", b"name", type=tarfile.GNUTYPE_LONGNAME) * 2000,
+        member("pax", b"20 GNU.sparse.map=x\n", type=tarfile.XHDTYPE) + member("a.npy"),
+    ],
+    ids=["array header", "negative size", "endless names", "sparse map"],
+)
+def test_a_hostile_tar_is_named(tmp_path, hostile):
+    (tmp_path / "a.tar").write_bytes(member("a.jpg", JPEG) + hostile + bytes(1024))
+    with pytest.raises(OSError, match=r"a\.tar at offset"):
+        TarDataset(tmp_path / "a.tar", label_key="npy")[0]
