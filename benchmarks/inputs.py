@@ -60,7 +60,8 @@ def files_of(originals: list[bytes], size: Any = None, mode: str = "RGB", **opti
 
 def interfaces(folder: Path, side: int, batch: int) -> dict[str, Iterable[Any]]:
     def steps(T: Any, convert: Any) -> Any:
-        return T.Compose([T.RandomResizedCrop(side), T.RandomHorizontalFlip(), convert, T.Normalize(MEAN, STD)])
+        crop = T.RandomResizedCrop(side, (0.42, 0.42))  # the usual mean, as chance would decide on a few large files
+        return T.Compose([crop, T.RandomHorizontalFlip(), convert, T.Normalize(MEAN, STD)])
 
     ours, theirs, Loader = fastvision.transforms, torchvision.transforms, fastvision.loaders.Loader
     ImageFolder, decode = torchvision.datasets.ImageFolder, partial(torchvision.io.decode_image, mode="RGB")

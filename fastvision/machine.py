@@ -66,6 +66,11 @@ def memory_limit(root: Path = ROOT) -> int:
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
 
 
+def expect_large_blocks() -> None:
+    """glibc keeps freed blocks up to the size of the largest that it has seen. This changes no setting."""
+    bytes(31 << 20)  # never touched, so it takes no memory
+
+
 def keep_freed_memory() -> None:
     """Stops glibc from returning this process's large blocks, which it would have to fault in again page by page."""
     trim_threshold, mmap_threshold = -1, -3

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from fastvision import machine
 from fastvision.datasets.storage import shown
 from fastvision.frameworks import require
 from fastvision.image import render_all, upright
@@ -50,6 +51,7 @@ class VisionDataset:
         if transform is not None or target_transform is not None:
             self.transforms = StandardTransform(transform, target_transform)
         self._arena = shared_arena()
+        machine.expect_large_blocks()  # or each sample's pixels would be fresh pages
 
     def __class_getitem__(cls, _: Any) -> type:
         return cls

@@ -1,14 +1,14 @@
 """Steps that move or resample pixels along the axes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
 
 from fastvision.image.kernels.common import Pixels
-from fastvision.image.kernels.resample import resample, source_span
-from fastvision.image.plan import Box, CostlyStep, Plan, Step, shifted, view, with_channels
+from fastvision.image.kernels.resample import goes_down_first, resample, source_span
+from fastvision.image.plan import BAND_PIXELS, Box, CostlyStep, Plan, Step, shifted, view, with_channels
 
 _SMALL_BYTES = 1 << 15  # up to here, calling OpenCV takes longer than copying
 
@@ -22,6 +22,9 @@ class Crop(Step):
 
     def pixels(self, box: Box) -> Pixels:
         return self.source.pixels(shifted(box, self._left, self._top))
+
+    def bands(self, box: Box) -> Iterator[Pixels]:
+        return self.source.bands(shifted(box, self._left, self._top))
 
 
 class Mirror(CostlyStep):
@@ -56,10 +59,13 @@ class Resize(CostlyStep):
             box = self.width - box[2], box[1], self.width - box[0], box[3]
         left, right = source_span(source.width, self.width, self.filter_code, box[0], box[2])
         top, bottom = source_span(source.height, self.height, self.filter_code, box[1], box[3])
-        pixels = source.pixels((left, top, right, bottom))
-        return resample(
-            pixels, source.width, source.height, self.width, self.height, self.filter_code, *box, self.is_mirrored
-        )
+        span, sizes = (left, top, right, bottom), (source.width, source.height, self.width, self.height)
+        if (right - left) * (bottom - top) < 2 * BAND_PIXELS or goes_down_first(*sizes):
+            return resample(source.pixels(span), *sizes, self.filter_code, *box, self.is_mirrored)
+        # A height that stays the same leaves the pass across, for any rows; a width, the pass down.
+        across = source.width, 1, self.width, 1, self.filter_code, *box, self.is_mirrored
+        narrow = np.concatenate([resample(band, *across) for band in source.bands(span)])
+        return resample(narrow, self.width, *sizes[1:], self.filter_code, *box, False)
 
 
 def mirrored(source: Plan) -> Plan:

@@ -1,6 +1,7 @@
 """A JPEG file as the source of a plan: it decodes only the box that is asked for."""
 
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import simplejpeg
@@ -9,7 +10,7 @@ from fastvision.image import pillow
 from fastvision.image.arena import shared_arena
 from fastvision.image.kernels.common import Pixels
 from fastvision.image.kernels.region import Layout, decode_region
-from fastvision.image.plan import Box, Plan, view
+from fastvision.image.plan import Box, Plan, band_boxes, view
 
 _MIN_INDEXED_BYTES = 3000  # a smaller file is decoded whole sooner than its tables are built
 
@@ -42,14 +43,22 @@ class Jpeg(Plan):
         self._share_asked = 0.0
 
     def pixels(self, box: Box) -> Pixels:
+        return self._pixels(box, self._is_last_view(box) and self._share_asked < 1)
+
+    def bands(self, box: Box) -> Iterator[Pixels]:
+        is_last_view = self._is_last_view(box)
+        return (self._pixels(band, is_last_view) for band in band_boxes(box))
+
+    def _is_last_view(self, box: Box) -> bool:
+        """Counts the view, and guesses."""
         expect_more = _habit.many_views
         self._share_asked += (box[2] - box[0]) * (box[3] - box[1]) / (self.width * self.height)
         _habit.many_views = self._share_asked > 1
-        if self._whole is None and not expect_more and self._share_asked < 1:
-            part = self._decode_part(box)
-            if part is not None:
-                return part
-        return view(self._decode_whole(), box)
+        return not expect_more and self._share_asked <= 1
+
+    def _pixels(self, box: Box, may_seek: bool) -> Pixels:
+        part = self._decode_part(box) if may_seek and self._whole is None else None
+        return view(self._decode_whole(), box) if part is None else part
 
     def check(self) -> None:
         """Raises now if the file is damaged."""

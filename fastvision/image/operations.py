@@ -6,12 +6,14 @@ from typing import Any
 
 from PIL import Image
 
-from fastvision.image import colour, filters, geometry
+from fastvision.image import colour, filters, geometry, pillow
 from fastvision.image.deferred import DeferredImage, defer
 from fastvision.image.kernels import blur, tone, warp
 from fastvision.image.kernels.colour import HUE, SATURATION
 from fastvision.image.kernels.common import Floats, Pixels
-from fastvision.image.plan import Box, Held, Plan, Whole
+from fastvision.image.plan import BAND_PIXELS, Box, Held, Plan, Whole
+
+_SMALL_AREA = 2500  # Pillow resizes a loaded image up to this sooner than its pixels are copied out
 
 
 def _operation(step: Callable[..., Plan | None]) -> Callable[..., DeferredImage | None]:
@@ -25,6 +27,17 @@ def _operation(step: Callable[..., Plan | None]) -> Callable[..., DeferredImage 
         return deferred.derive(plan) if plan else None
 
     return apply
+
+
+def resized(image: Image.Image, size: tuple[int, int], filter_code: int) -> Image.Image:
+    """For any image and filter. A loaded image goes the way that suits its size."""
+    area = image.size[0] * image.size[1]
+    if getattr(image, "plan", None) or not filter_code or area <= _SMALL_AREA or image.mode not in ("L", "RGB"):
+        return image.resize(size, filter_code)
+    if area < 2 * BAND_PIXELS:
+        return defer(image).resize(size, filter_code)
+    plan = geometry.Resize(pillow.Borrowed(image), (int(size[0]), int(size[1])), filter_code)
+    return DeferredImage(Held(plan.render()), image.info.copy().copy)
 
 
 @_operation

@@ -11,6 +11,7 @@ from PIL import Image, UnidentifiedImageError
 
 from fastvision.image.kernels.common import Pixels
 from fastvision.image.limits import TooLargeError, check_size
+from fastvision.image.plan import Box, Plan, band_boxes
 
 MODES = {1: "L", 3: "RGB"}
 
@@ -18,6 +19,19 @@ MODES = {1: "L", 3: "RGB"}
 def pixels_of(image: Image.Image) -> Pixels:
     """A copy of an L or RGB image's pixels."""
     return np.frombuffer(image.tobytes(), np.uint8).reshape(image.size[1], image.size[0], -1)
+
+
+class Borrowed(Plan):
+    """A loaded L or RGB image, without a snapshot. Render what depends on it before its owner can draw on it."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self._image, (self.width, self.height), self.channels = image, image.size, len(image.mode)
+
+    def pixels(self, box: Box) -> Pixels:
+        return pixels_of(self._image.crop(box))
+
+    def bands(self, box: Box) -> Iterator[Pixels]:
+        return map(self.pixels, band_boxes(box))
 
 
 def image_of(pixels: Pixels) -> Image.Image:
@@ -54,9 +68,9 @@ def opened(data: bytes, name: str) -> Iterator[Image.Image]:
         raise OSError(f"Cannot read {name}: {error}. Replace or remove the file.") from error
 
 
-def _is_plain_rgb(image: Any, data: bytes) -> bool:
-    """A PNG or WebP file that OpenCV reads as Pillow does, in a sixth less time."""
-    if image.mode != "RGB" or getattr(image, "is_animated", False):
+def _is_plain(image: Any, data: bytes) -> bool:
+    """A PNG or WebP file that OpenCV reads as Pillow does, in a sixth to a third less time."""
+    if image.mode not in ("RGB", "RGBA", "L") or getattr(image, "is_animated", False):
         return False
     if image.format != "PNG":
         return image.format == "WEBP"
@@ -71,7 +85,7 @@ def _is_plain_rgb(image: Any, data: bytes) -> bool:
 def decode_rgb(data: bytes, name: str) -> tuple[Pixels, dict[Any, Any]]:
     """The pixels and `info` of `Image.open(...).convert("RGB")`, except that 16-bit grey is scaled, not clipped."""
     with opened(data, name) as image:
-        if _is_plain_rgb(image, data):
+        if _is_plain(image, data):
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
             if pixels is not None:
                 return pixels, image.info  # type: ignore[return-value]

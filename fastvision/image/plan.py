@@ -5,7 +5,7 @@ every step, decoding included. Steps round as Pillow does, so a chain gives what
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,8 @@ import numpy as np
 from fastvision.image.kernels.common import Pixels
 
 Box: TypeAlias = tuple[int, int, int, int]  # left, top, right, bottom
+
+BAND_PIXELS = 1 << 19  # more would leave the cache, and come from fresh pages
 
 
 class Plan(ABC):
@@ -29,6 +31,10 @@ class Plan(ABC):
 
     def render(self) -> Pixels:
         return self.pixels((0, 0, self.width, self.height))
+
+    def bands(self, box: Box) -> Iterator[Pixels]:
+        """The box from the top down: in several parts, if that spares holding all of it."""
+        yield self.pixels(box)
 
 
 class Held(Plan):
@@ -95,6 +101,13 @@ class Whole(CostlyStep):
 
 def view(pixels: Pixels, box: Box) -> Pixels:
     return pixels[box[1] : box[3], box[0] : box[2]]
+
+
+def band_boxes(box: Box) -> list[Box]:
+    """They meet at multiples of 64 rows, and so between a JPEG's rows of blocks."""
+    left, top, right, bottom = box
+    rows = (BAND_PIXELS // (right - left) // 64 + 1) * 64
+    return [(left, max(y, top), right, min(y + rows, bottom)) for y in range(top - top % rows, bottom, rows)]
 
 
 def shifted(box: Box, x: int, y: int) -> Box:

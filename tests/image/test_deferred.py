@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps, ImageStat
 
-from fastvision.image import DeferredImage, arrays, decode_image, defer, jpeg
+from fastvision.image import DeferredImage, arrays, decode_image, defer, jpeg, operations
 from fastvision.transforms import functional as F
 from tests.native.jpeg_files import random_box
 from tests.pictures import assert_same, encoded, noise, photograph, stripes
@@ -214,3 +214,21 @@ def test_samples_with_many_views_are_decoded_once(decoded_boxes):
         for left in range(10):
             image.crop((left, 0, left + 100, 100)).load()
     assert decoded_boxes == [(0, 0, 203, 157)]
+
+
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 2}, {"progressive": True}])
+def test_a_large_image_is_resized_in_bands_to_the_same_pixels(options):
+    data = encoded(photograph(1500, 1300), **options)
+    whole = Image.open(io.BytesIO(data)).convert("RGB")
+    for box, size in (
+        ((0, 0, 1500, 1300), (99, 70)),
+        ((7, 33, 1400, 1291), (224, 1258)),
+        ((0, 1, 999, 1300), (999, 9)),
+    ):
+        expected = whole.crop(box).resize(size, Image.Resampling.BICUBIC)
+        assert_same(operations.resized(whole.crop(box), size, 3), expected)
+        assert_same(
+            operations.resized(whole.crop(box).convert("L"), size, 3), whole.crop(box).convert("L").resize(size)
+        )
+        result = decode_image(data).crop(box).resize(size).transpose(0).crop((3, 2, size[0] - 1, size[1]))
+        assert_same(result, expected.transpose(0).crop((3, 2, size[0] - 1, size[1])))

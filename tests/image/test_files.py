@@ -44,6 +44,8 @@ READABLE = {
     "mpo": encoded(IMAGE, "MPO", save_all=True, append_images=[photograph(40, 40)]),
     "png": encoded(IMAGE, "PNG"),
     "png with alpha": encoded(with_alpha(IMAGE), "PNG"),
+    "grey png": encoded(IMAGE.convert("L"), "PNG"),
+    "webp with alpha": encoded(with_alpha(IMAGE), "WEBP"),
     "palette": encoded(IMAGE.quantize(7), "PNG", transparency=0),
     "one bit": encoded(IMAGE.convert("1"), "PNG"),
     **{name: encoded(IMAGE, name) for name in ("WEBP", "BMP", "TIFF", "GIF", "PPM")},

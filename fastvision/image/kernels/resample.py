@@ -55,6 +55,12 @@ def source_span(source_size: int, size: int, filter_code: int, start: int, stop:
     return _reach(source_size, size, filter_code, start)[0], _reach(source_size, size, filter_code, stop - 1)[1]
 
 
+@kernel(intp, intp, intp, intp, nogil=False)
+def goes_down_first(source_width: int, source_height: int, width: int, height: int) -> bool:
+    """The order of the passes changes the rounding, so it is Pillow's."""
+    return source_height - height > max(2 * (source_width - width), 0)
+
+
 @helper
 def _taps(source_size: int, size: int, filter_code: int, start: int, stop: int) -> Taps:
     """Every row gets the same number of weights, so that the filter loops are predictable."""
@@ -164,8 +170,7 @@ def resample(
 
     The box is `mirrored` for free, but only if the width changes.
     """
-    # The order of the passes changes the rounding, so it is Pillow's.
-    down_first = source_height - height > max(2 * (source_width - width), 0)
+    down_first = goes_down_first(source_width, source_height, width, height)
     if down_first:
         pixels = _resample_down(pixels, _taps(source_height, height, filter_code, top, bottom))
     if source_width != width:

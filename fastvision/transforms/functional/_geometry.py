@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from fastvision.image import DeferredImage, defer, operations, render_all
+from fastvision.image import DeferredImage, operations, render_all
 from fastvision.transforms import _arguments
 from fastvision.transforms._arguments import Fill, InterpolationMode, Size
 from fastvision.transforms.functional._inputs import (
@@ -20,8 +20,6 @@ from fastvision.transforms.functional._inputs import (
     image_like,
     pillow_fill,
 )
-
-_SMALL_AREA = 2500  # Pillow resizes a loaded image up to this sooner than its pixels are copied out
 
 
 def check_resize(size: Size, max_size: int | None) -> Sequence[int]:
@@ -58,8 +56,7 @@ def resize(
         return img
     if antialias is False and filter_code:
         warnings.warn("antialias=False applies to tensors only: images and arrays are antialiased.", stacklevel=3)
-    gains = filter_code and img.size[0] * img.size[1] > _SMALL_AREA
-    return (defer(img) if gains else img).resize(new_size, filter_code)
+    return operations.resized(img, new_size, filter_code)
 
 
 def _crop_array(_: Function, array: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:

@@ -11,7 +11,6 @@ from fastvision.transforms.v2 import functional  # noqa: E402
 from fastvision.transforms.v2._classes import *  # noqa: E402, F403
 from fastvision.transforms.v2._compose import Compose  # noqa: E402
 
-
 if TYPE_CHECKING:  # torchvision's names arrive at run time
 
     def __getattr__(name: str) -> Any: ...
