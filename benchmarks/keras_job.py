@@ -30,6 +30,12 @@ def convnet() -> Any:
     )
 
 
+def our_loader(folder: Path) -> Any:
+    T = fastvision.transforms
+    steps = T.Compose([T.Resize((SIDE, SIDE)), T.ToArray()])
+    return fastvision.loaders.Loader(fastvision.datasets.ImageFolder(folder, steps), BATCH, True)
+
+
 def main(folder: Path, name: str, route: str, processes: int) -> None:
     model = (
         convnet()
@@ -41,18 +47,15 @@ def main(folder: Path, name: str, route: str, processes: int) -> None:
         on_train_begin=lambda _: stamp(folder), on_epoch_end=lambda *_: stamp(folder)
     )
     options: Any = {"epochs": 3, "verbose": 0, "callbacks": [clock]}
-    T = fastvision.transforms
-    steps = T.Compose([T.Resize((SIDE, SIDE)), T.ToArray()])
-    loader = fastvision.loaders.Loader(fastvision.datasets.ImageFolder(folder, steps), BATCH, True)
     stamp(folder)
     if route == "stock":
         data = keras.utils.image_dataset_from_directory(folder, image_size=(SIDE, SIDE), batch_size=BATCH)
         model.fit(data.map(lambda images, labels: (images / 255, labels)).prefetch(-1), **options)
     elif route == "loader":
-        model.fit(loader.to_tf_dataset(), **options)
+        model.fit(our_loader(folder).to_tf_dataset(), **options)
     else:
         cores = len(os.sched_getaffinity(0)) if route == "settings" else None  # which starts one tuned process
-        fastvision.train.fit(model, loader, num_processes=processes, cores_per_process=cores, **options)
+        fastvision.train.fit(model, our_loader(folder), num_processes=processes, cores_per_process=cores, **options)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ KERAS = {
 CASES = {
     "small": ("benchmarks.torch_job", TORCH, 256),
     "resnet18": ("benchmarks.torch_job", TORCH, 32),
-    "convnet": ("benchmarks.keras_job", KERAS, 128),
+    "convnet": ("benchmarks.keras_job", KERAS, 192),
     "ResNet50": ("benchmarks.keras_job", KERAS, 16),
 }
 

@@ -7,7 +7,6 @@ batches out: copies of it would each shuffle differently, and many cannot be cop
 import multiprocessing
 import pickle
 import threading
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -15,7 +14,6 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 import tensorflow as tf
 
 from fastvision.loaders import Loader
@@ -61,8 +59,7 @@ def cluster_part(data: Any, group: Group) -> Any:
     part_spec(data)
     fields = tf.nest.flatten(first_batch(data))
     labels = fields[1:] or fields  # the inputs may be augmented differently
-    mark = np.float64(zlib.crc32(b"".join(str(field.numpy().tolist()).encode() for field in labels)))
-    if group.sum([tf.cast(group.from_first([mark])[0] != mark, tf.float64)], tf.float64)[0]:
+    if not group.agree_on(str(field.numpy().tolist()).encode() for field in labels):
         raise ValueError(
             "The machines' datasets begin with different batches. Give every shuffle a seed, or use a Loader."
         )

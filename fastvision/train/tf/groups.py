@@ -1,10 +1,12 @@
 """The processes that train one model together, and summing over them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+import xxhash
 
 from fastvision.ranks import Place
 from fastvision.train.sums import Sums
@@ -30,6 +32,13 @@ class Group(ABC):
         tensors = list(map(tf.convert_to_tensor, values))
         own = list(map(tf.zeros_like, tensors)) if self.place.rank else tensors
         return [tf.cast(total, tensor.dtype) for total, tensor in zip(self.sum(own, tf.float64), tensors, strict=True)]
+
+    def agree_on(self, contents: Iterable[bytes]) -> bool:
+        hasher = xxhash.xxh3_64()
+        for content in contents:
+            hasher.update(content)
+        mark = np.float64(hasher.intdigest() >> 11)
+        return not self.sum([tf.cast(self.from_first([mark])[0] != mark, tf.float64)], tf.float64)[0]
 
 
 class Machine(Group):
