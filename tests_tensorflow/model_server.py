@@ -11,10 +11,8 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 class Service(prediction_service_pb2_grpc.PredictionServiceServicer):
     def __init__(self, models, name):
-        self._model, self._name = (
-            tf.saved_model.load(max(Path(models).iterdir(), key=lambda path: int(path.name))),
-            name,
-        )
+        self._model = tf.saved_model.load(max(Path(models).iterdir(), key=lambda path: int(path.name)))
+        self._name = name
 
     def Predict(self, request, context):
         if request.model_spec.name != self._name:

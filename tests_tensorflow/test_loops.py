@@ -104,11 +104,9 @@ def in_a_function(step, dataset):
 def test_replicas(strategy, iterate, options):
     options = dict(options)
     jit_compile = options.pop("jit_compile", False)
-    model, updater, accuracy = (
-        keras.Sequential(layers()),
-        optimizer(**options),
-        keras.metrics.SparseCategoricalAccuracy(),
-    )
+    model = keras.Sequential(layers())
+    updater = optimizer(**options)
+    accuracy = keras.metrics.SparseCategoricalAccuracy()
     step = ours.replicated_step(strategy, model, updater, loss(), [accuracy], jit_compile=jit_compile)
     last = [iterate(step, ours.distribute_dataset(strategy, DATA)) for _ in range(2)][-1]
     values, *expected = train(**options)

@@ -38,10 +38,10 @@ def open_dataset(location: PathLike, allow_empty: bool = False, **options: Any) 
 def find_splits(path: str) -> dict[str, str]:
     """The folders or shard patterns named train, val and so on, training first; or else the path itself, as "all"."""
     places = {name: place for name in _SPLITS if (place := _place(os.path.expanduser(path), name))}
-    training = places.get("train")
-    if not training or (os.path.isdir(training) and not _holds_a_dataset(training)):  # "train" may be a class
-        return {"all": path}
-    return places
+    for name in ("train", "test"):  # the one may be a class, and the other often has no labels
+        if os.path.isdir(places.get(name, "")) and not _holds_a_dataset(places[name]):
+            del places[name]
+    return places if "train" in places else {"all": path}
 
 
 def _place(path: str, name: str) -> str | None:

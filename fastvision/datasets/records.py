@@ -73,10 +73,8 @@ def _example_class() -> Any:
     """In a pool of its own, so that it cannot clash with TensorFlow's."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-    file, kinds = (
-        descriptor_pb2.FileDescriptorProto(name="example", syntax="proto3"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    file = descriptor_pb2.FileDescriptorProto(name="example", syntax="proto3")
+    kinds = descriptor_pb2.FieldDescriptorProto
 
     def add(messages: Any, name: str, repeated: bool = False, **fields: Any) -> Any:
         message = messages.add(name=name)

@@ -175,9 +175,7 @@ class Stream:
         if size > BLOCK_BYTES * 16:
             raise self._file.damage(start, f"a header claims to be {size} bytes or more")
         if size and not self._start <= start <= self._start + len(self._buffer) - size:
-            self._start, self._buffer = (
-                start,
-                self._file.read(start, min(max(size, self._ahead), self._file.size - start)),
-            )
+            self._start = start
+            self._buffer = self._file.read(start, min(max(size, self._ahead), self._file.size - start))
         self._position += size
         return self._buffer[start - self._start : start - self._start + size]

@@ -68,11 +68,9 @@ def arrange(loader: "Loader", form: BatchFormat) -> Arrangement:
         type(loader.dataset).__qualname__ if loader.is_iterable else pipeline.foreign_code(loader.dataset) or callbacks
     )
     kind, reason = _kind(loader, count, foreign)
-    dataset, deliver, collate_fn = (
-        loader.dataset,
-        None,
-        loader.collate_fn if loader.is_batched else _Single(loader.collate_fn),
-    )
+    dataset = loader.dataset
+    deliver = None
+    collate_fn = loader.collate_fn if loader.is_batched else _Single(loader.collate_fn)
     if loader.device is not None:
         from fastvision.loaders.device import Transfer, cuda_device
 

@@ -97,12 +97,10 @@ class Loader:
         if seed is None and generator is not None:
             seed = generator.initial_seed()
 
-        self.dataset, self.collate_fn, self.drop_last, self.shards_itself = (
-            dataset,
-            collate_fn,
-            drop_last,
-            shards_itself,
-        )
+        self.dataset = dataset
+        self.collate_fn = collate_fn
+        self.drop_last = drop_last
+        self.shards_itself = shards_itself
         self.batch_size = None if batch_sampler is not None else int(batch_size)
         self.num_workers, self.worker_type, self.worker_init_fn = num_workers, worker_type, worker_init_fn
         self.persistent_workers, self.multiprocessing_context = persistent_workers, multiprocessing_context

@@ -154,10 +154,8 @@ class _Pass:
         for index, error in result.skipped:
             self._note_skipped(index, error)
         statistics.batches, statistics.seconds = statistics.batches + 1, time.perf_counter() - self._began
-        statistics.index_hits, statistics.index_misses = (
-            lookups.hits - self._lookups[0],
-            lookups.misses - self._lookups[1],
-        )
+        statistics.index_hits = lookups.hits - self._lookups[0]
+        statistics.index_misses = lookups.misses - self._lookups[1]
         return deliver(result.batch) if deliver else result.batch
 
     def _note_skipped(self, index: Any, error: str) -> None:

@@ -176,10 +176,8 @@ class RandAugment(_Augmentation):
         return {"Identity": _NO_MAGNITUDE} | _usual_space(num_bins, image_size)
 
     def _augment(self, img: Any) -> Any:
-        space, random = (
-            self._augmentation_space(self.num_magnitude_bins, F.get_dimensions(img)[1:]),
-            randomness.generator(),
-        )
+        space = self._augmentation_space(self.num_magnitude_bins, F.get_dimensions(img)[1:])
+        random = randomness.generator()
         for _ in range(self.num_ops):
             img = self._apply_any(img, space, self.magnitude, random)
         return img

@@ -31,12 +31,10 @@ class Handler(SimpleHTTPRequestHandler):
 def serving(folder):
     """`requests` counts GETs; the next `failures` of them get a 503."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        server.url, server.requests, server.failures, server.has_ranges = (
-            f"http://127.0.0.1:{server.server_port}",
-            0,
-            0,
-            True,
-        )
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.requests = 0
+        server.failures = 0
+        server.has_ranges = True
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

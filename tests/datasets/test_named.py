@@ -112,10 +112,8 @@ def test_coco(tmp_path):
 
 
 def test_mnist_downloads(tmp_path, monkeypatch):
-    images, labels = (
-        struct.pack(">4I", 2051, 3, 28, 28) + noise(28, 28).tobytes(),
-        struct.pack(">2I", 2049, 3) + b"\1\2\3",
-    )
+    images = struct.pack(">4I", 2051, 3, 28, 28) + noise(28, 28).tobytes()
+    labels = struct.pack(">2I", 2049, 3) + b"\1\2\3"
     names = [name for name, _ in theirs.MNIST.resources]
     sums = [write(tmp_path / "site" / name, gzip.compress(images if "images" in name else labels)) for name in names]
     with serving(tmp_path / "site") as server:

@@ -56,12 +56,10 @@ def test_timeout(worker_type):
 
 @both_kinds
 def test_abandoned_iterators_leak_nothing(image_folder, worker_type):
-    loader, process = (
-        Loader(
-            training_set(image_folder), 2, True, num_workers=1 + (worker_type == "threads"), worker_type=worker_type
-        ),
-        psutil.Process(),
+    loader = Loader(
+        training_set(image_folder), 2, True, num_workers=1 + (worker_type == "threads"), worker_type=worker_type
     )
+    process = psutil.Process()
 
     def use_after(passes):
         for _ in range(passes):

@@ -34,6 +34,7 @@ def test_each_kind_of_finding(command, image_folder, tmp_path, capfd, monkeypatc
         "train/ant/again.jpg": (image_folder / "ant/00.jpg").read_bytes(),
         "train/bee/not-a-bee.jpg": (image_folder / "cat/02.jpg").read_bytes(),
         "train/dog/notes.txt": b"",
+        "test/unlabelled.jpg": whole,
         "val/ant/leaked.jpg": (image_folder / "ant/03.jpg").read_bytes(),
     }
     for name, content in files.items():

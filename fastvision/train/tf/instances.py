@@ -44,10 +44,8 @@ class distributed_step:
         if not _running:
             return self._step(*args, **kwargs)
         if self._synchronised is None:
-            function, jit_compile = (
-                getattr(self._step, "python_function", self._step),
-                getattr(self._step, "_jit_compile", False),
-            )
+            function = getattr(self._step, "python_function", self._step)
+            jit_compile = getattr(self._step, "_jit_compile", False)
             self._synchronised = synchronised(function, _running[-1], bool(jit_compile))
         return self._synchronised(*args, **kwargs)  # type: ignore[misc]
 

@@ -70,12 +70,10 @@ def _inverse_matrix(
 ) -> tuple[float, ...]:
     """From output to source. Before scaling, the rotation and shears have a determinant of 1."""
     turn, shear_x, shear_y = math.radians(angle), math.radians(shear[0]), math.radians(shear[1])
-    cosine, sine, slope, squeeze = (
-        math.cos(turn - shear_y),
-        math.sin(turn - shear_y),
-        math.tan(shear_x),
-        math.cos(shear_y),
-    )
+    cosine = math.cos(turn - shear_y)
+    sine = math.sin(turn - shear_y)
+    slope = math.tan(shear_x)
+    squeeze = math.cos(shear_y)
     a, b = (math.cos(turn) - sine * slope / squeeze) / scale, (cosine * slope / squeeze + math.sin(turn)) / scale
     d, e = -(sine / squeeze) / scale, cosine / squeeze / scale
     x, y = -centre[0] - shift[0], -centre[1] - shift[1]
