@@ -3,8 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.dev
 SANITIZED := build/sanitized
+FUZZED := build/fuzz
+SECONDS ?= 60
+FUZZING := -max_total_time=$(SECONDS) -timeout=10 -max_len=30000 -artifact_prefix=$(FUZZED)/
 
-.PHONY: demo test lint sanitize bench
+.PHONY: demo test lint sanitize fuzz install-check bench
 
 demo: $(READY)  # make demo FOLDER=path/to/images uses your own
 	$(BIN)/fastvision demo $(if $(FOLDER),"$$FOLDER")
@@ -17,6 +20,7 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 sanitize: $(READY)  # the C extension's tests under ASan and UBSan; needs gcc on Linux
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED) && cp -a fastvision tests pyproject.toml $(SANITIZED)
@@ -26,9 +30,21 @@ sanitize: $(READY)  # the C extension's tests under ASan and UBSan; needs gcc on
 	cd $(SANITIZED) && LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(abspath $(BIN))/python -m pytest --capture=sys tests/native
 
+fuzz: $(READY)  # SECONDS for each target; needs clang with libFuzzer
+	$(BIN)/pip install -q atheris
+	$(BIN)/python -m fuzz.seeds $(FUZZED)
+	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icsrc -o $(FUZZED)/parser \
+		fuzz/parser.c $(filter-out csrc/module.c,$(wildcard csrc/*.c))
+	$(FUZZED)/parser $(FUZZING) $(FUZZED)/jpeg
+	for target in jpeg tfrecord tar pack; do \
+		$(BIN)/python -m fuzz.readers $$target $(FUZZING) $(FUZZED)/$$target || exit; done
+
+install-check: $(READY)  # make install-check EXTRAS="numpy torch tensorflow" SOURCES="wheel git"
+	$(BIN)/python tests/install/check.py --extras $(or $(EXTRAS),numpy) --sources $(or $(SOURCES),wheel)
+
 bench: $(READY)  # make bench FOLDER=path/to/jpegs
 	$(BIN)/pip install -q -e ".[bench]"
-	$(BIN)/python -m benchmarks.loaders "$$FOLDER"
+	$(BIN)/fastvision bench "$$FOLDER"
 
 $(READY): pyproject.toml setup.py $(wildcard csrc/*)
 	$(PYTHON) -m venv $(VENV)
