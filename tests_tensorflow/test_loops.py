@@ -125,6 +125,16 @@ def test_replicas_with_a_loader_batch_norm_and_dropout(strategy, image_folder):
     assert (np.array(model.layers[2].seed_generator.state) - seed).tolist() == [0, 2]
 
 
+def test_a_step_by_hand_keeps_batch_norm_finite_on_an_empty_replica(strategy):
+    with strategy.scope():
+        model = keras.Sequential(layers(keras.layers.BatchNormalization()))
+    step = tf.function(lambda batch: strategy.run(lambda x, _: ours.call_model(model, x, training=True), batch))
+    last = by_for(step, ours.distribute_dataset(strategy, DATA))
+    assert [part.shape for part in last.values] == [(1, 3), (0, 3), (0, 3)]
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    assert np.array(model.layers[1].moving_mean).any()
+
+
 def test_a_step_by_hand_with_labels_for_each_pixel(strategy, tmp_path):
     def build():
         return keras.Sequential(layers()[:2]), keras.optimizers.Adam(0.01)
@@ -140,7 +150,8 @@ def test_a_step_by_hand_with_labels_for_each_pixel(strategy, tmp_path):
 
     def step(images, targets, weights):
         with tf.GradientTape() as tape:
-            value = ours.average_loss((model(images) - targets) ** 2, weights) + ours.regularization_loss(model)
+            errors = ours.call_model(model, images) - targets
+            value = ours.average_loss(errors**2, weights) + ours.regularization_loss(model)
         updater.apply(tape.gradient(value, model.trainable_weights), model.trainable_weights)
 
     by_for(tf.function(lambda batch: strategy.run(step, batch)), ours.distribute_dataset(strategy, data))

@@ -10,10 +10,17 @@ require("tensorflow")
 from fastvision.train.tf.checkpoints import restore_checkpoint, save_checkpoint  # noqa: E402
 from fastvision.train.tf.clusters import cluster_config, get_strategy  # noqa: E402
 from fastvision.train.tf.instances import distributed_loss, distributed_step, multi_instance  # noqa: E402
-from fastvision.train.tf.replicas import average_loss, distribute_dataset, regularization_loss, replicated_step  # noqa: E402
+from fastvision.train.tf.replicas import (  # noqa: E402
+    average_loss,
+    call_model,
+    distribute_dataset,
+    regularization_loss,
+    replicated_step,
+)
 
 __all__ = [
     "average_loss",
+    "call_model",
     "cluster_config",
     "distribute_dataset",
     "distributed_loss",

@@ -11,7 +11,7 @@ from fastvision.loaders import Loader
 from fastvision.ranks import Place
 from fastvision.train.tf import feeding, jobs
 from fastvision.train.tf.groups import Cluster
-from fastvision.train.tf.steps import not_empty, weighted
+from fastvision.train.tf.steps import not_empty, unblanked, weighted
 
 
 def distribute_dataset(strategy: Any, data: Any) -> Any:
@@ -35,6 +35,16 @@ def distribute_dataset(strategy: Any, data: Any) -> Any:
         return dataset.flat_map(parts)
 
     return strategy.distribute_datasets_from_function(for_machine)
+
+
+def call_model(model: Any, inputs: Any, **options: Any) -> Any:
+    """`model(inputs, **options)` for a replica whose part may be empty.
+
+    On no samples, oneDNN's convolutions return the wrong shape, and BatchNorm's statistics become NaN.
+    """
+    count = tf.shape(tf.nest.flatten(inputs)[0])[0]
+    outputs = model(tf.nest.map_structure(not_empty, inputs), **options)
+    return tf.nest.map_structure(lambda part: unblanked(part, count), outputs)
 
 
 def _with_weights(values: Any, sample_weight: Any) -> Any:
@@ -120,7 +130,7 @@ def replicated_step(
             lambda part: weighted(part, count),
             (1.0, value, gradients, {at: changes[at] for at in changes.keys() - seeds.keys()}),
         )
-        return means, seeds, tf.nest.map_structure(lambda part: part[:count], predictions)
+        return means, seeds, tf.nest.map_structure(lambda part: unblanked(part, count), predictions)
 
     @tf.function(reduce_retracing=True)
     def step(batch: Any) -> Any:

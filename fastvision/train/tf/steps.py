@@ -35,6 +35,11 @@ def not_empty(tensor: Any) -> Any:
     return tf.ensure_shape(filled, [None, *tensor.shape[1:]])
 
 
+def unblanked(result: Any, count: Any) -> Any:
+    """Drops what came of the blank sample that `not_empty` put into a batch of `count` samples."""
+    return result[: tf.shape(result)[0] * tf.cast(count > 0, tf.int32)] if is_batched(result) else result
+
+
 def weighted(tensor: Any, weight: Any) -> Any:
     """Zero for a weight of zero, even if the tensor is not finite."""
     tensor = tf.convert_to_tensor(tensor)
@@ -213,7 +218,4 @@ def _merged(group: Group, outputs: Any, changed: list[Any], before: list[Any], c
         )
     for at, part in zip(scalars, sums[len(changed) :], strict=True):
         results[at] = tf.cast(part / total, results[at].dtype)
-    unblanked = [
-        value[: tf.shape(value)[0] * tf.cast(count > 0, tf.int32)] if is_batched(value) else value for value in results
-    ]
-    return tf.nest.pack_sequence_as(outputs, unblanked)
+    return tf.nest.pack_sequence_as(outputs, [unblanked(value, count) for value in results])
