@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_ALIGNMENT = 64  # lets TensorFlow use a batch without copying it
+_ALIGNMENT = 64  # lets TensorFlow use an array without copying it
 _MAX_IDLE = 32  # enough for several batches of multi-crop samples
 
 
@@ -26,7 +26,7 @@ class BufferPool:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        buffer = self._take(size) or _allocate(size)
+        buffer = self._take(size) or aligned_bytes(size)
         # Over a memoryview, the array is the `base` of all its views; over another array it would not be.
         lease = np.frombuffer(buffer, dtype)
         weakref.finalize(lease, self._idle.append, buffer).atexit = False
@@ -52,7 +52,7 @@ def shared_pool() -> BufferPool:
     return pool
 
 
-def _allocate(size: int) -> memoryview:
+def aligned_bytes(size: int) -> memoryview:
     block = np.empty(size + _ALIGNMENT, np.uint8)
     start = -block.ctypes.data % _ALIGNMENT
     return block[start : start + size].data

@@ -3,10 +3,12 @@
 import mmap
 import os
 import socket
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 import numpy as np
 
+from fastvision.loaders.pool import aligned_bytes
 from fastvision.loaders.slabs import anonymous_file
 
 _SLOT_BYTES = 4 << 20  # a rank's part of the memory; larger arrays go in pieces
@@ -38,18 +40,32 @@ class Sums:
         for own, _ in self._pairs:
             os.write(own, b".")
 
-    def of(self, values: np.ndarray) -> np.ndarray:
-        """Of a flat array. Every rank gets the very same bits, as each part is added up by one of them."""
-        *slots, shared = self._memory.view(values.dtype)
-        total = np.empty_like(values)
-        for start in range(0, len(values), len(shared)):
-            piece = values[start : start + len(shared)]
-            slots[self.rank][: len(piece)] = piece
-            self._meet(values.nbytes)
-            own = slice(len(piece) * self.rank // self.size, len(piece) * (self.rank + 1) // self.size)
-            shared[own] = slots[0][own]
-            for slot in slots[1:]:
+    def of(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Of arrays of one type, flattened. Every rank gets the same bits, as each part is added up by one of them."""
+        *slots, shared = self._memory.view(arrays[0].dtype)
+        values = [np.ravel(array) for array in arrays]
+        totals = [np.frombuffer(aligned_bytes(array.nbytes), array.dtype) for array in values]
+        size = sum(map(len, values))
+        for start in range(0, size, len(shared)):
+            length = min(len(shared), size - start)
+            for in_slot, piece in _pieces(values, start, length):
+                slots[self.rank][in_slot] = piece
+            self._meet(size * shared.itemsize)
+            own = slice(length * self.rank // self.size, length * (self.rank + 1) // self.size)
+            np.add(slots[0][own], slots[1][own] if self.size > 1 else 0, out=shared[own])
+            for slot in slots[2:]:
                 shared[own] += slot[own]
-            self._meet(values.nbytes)
-            total[start : start + len(piece)] = shared[: len(piece)]
-        return total
+            self._meet(size * shared.itemsize)
+            for in_slot, piece in _pieces(totals, start, length):
+                piece[:] = shared[in_slot]
+        return totals
+
+
+def _pieces(arrays: list[np.ndarray], start: int, length: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Views of what lies in a window on the arrays, laid end to end, and the place of each in that window."""
+    offset = -start
+    for array in arrays:
+        first, last = max(offset, 0), min(offset + array.size, length)
+        if first < last:
+            yield slice(first, last), array[first - offset : last - offset]
+        offset += array.size

@@ -18,14 +18,8 @@ class Group(ABC):
     place: Place
 
     @abstractmethod
-    def _sum(self, flat: Any) -> Any: ...
-
     def sum(self, tensors: Sequence[Any], dtype: Any) -> list[Any]:
         """All in one exchange, as `dtype`. Their shapes must be static."""
-        sizes = [tensor.shape.num_elements() for tensor in tensors]
-        flat = tf.concat([tf.reshape(tf.cast(tensor, dtype), [-1]) for tensor in tensors], 0)
-        parts = tf.split(tf.ensure_shape(self._sum(flat), flat.shape), sizes)
-        return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
     def from_first(self, values: Sequence[Any]) -> list[Any]:
         """Rank 0's values."""
@@ -33,7 +27,7 @@ class Group(ABC):
         own = list(map(tf.zeros_like, tensors)) if self.place.rank else tensors
         return [tf.cast(total, tensor.dtype) for total, tensor in zip(self.sum(own, tf.float64), tensors, strict=True)]
 
-    def agree_on(self, contents: Iterable[bytes]) -> bool:
+    def agree_on(self, contents: Iterable[Any]) -> bool:
         hasher = xxhash.xxh3_64()
         for content in contents:
             hasher.update(content)
@@ -47,8 +41,10 @@ class Machine(Group):
     def __init__(self, sums: Sums) -> None:
         self._sums, self.place = sums, Place(sums.rank, sums.size)
 
-    def _sum(self, flat: Any) -> Any:
-        return tf.numpy_function(self._sums.of, [flat], flat.dtype)
+    def sum(self, tensors: Sequence[Any], dtype: Any) -> list[Any]:
+        own = [tf.cast(tensor, dtype) for tensor in tensors]
+        totals = tf.nest.flatten(tf.numpy_function(self._sums.of, own, [dtype] * len(own)))
+        return [tf.reshape(total, tensor.shape) for total, tensor in zip(totals, own, strict=True)]
 
 
 class Cluster(Group):
@@ -59,7 +55,13 @@ class Cluster(Group):
         with tf.device("CPU"):
             self._order = tf.Variable(0.0, trainable=False)
 
-    def _sum(self, flat: Any) -> Any:
+    def sum(self, tensors: Sequence[Any], dtype: Any) -> list[Any]:
+        sizes = [tensor.shape.num_elements() for tensor in tensors]
+        flat = tf.concat([tf.reshape(tf.cast(tensor, dtype), [-1]) for tensor in tensors], 0)
+        parts = tf.split(tf.ensure_shape(self._reduce(flat), flat.shape), sizes)
+        return [tf.reshape(part, tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+    def _reduce(self, flat: Any) -> Any:
         # A key is tied to one shape and type, and ranks may trace their steps in different orders.
         key = (2 * flat.shape[0] + (flat.dtype == tf.float64)) % (1 << 30) + (1 << 30)
         with tf.device("CPU"):

@@ -111,7 +111,7 @@ def _run_in(group: Group, job: Job, arguments: tuple[Any, ...], stateful: list[A
 
 def take_from_first(group: Group, variables: list[Any]) -> None:
     """Usually they are the same already, and comparing takes a tenth of the time."""
-    if not group.agree_on(np.asarray(variable.numpy()).tobytes() for variable in variables):
+    if not group.agree_on(np.ravel(tf.convert_to_tensor(variable.value)).view(np.uint8) for variable in variables):
         values = group.from_first([variable.value for variable in variables])
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
