@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # of mallopt
 ROOT = Path("/")
 OPENMP_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
@@ -71,12 +72,20 @@ def expect_large_blocks() -> None:
     bytes(31 << 20)  # never touched, so it takes no memory
 
 
+def reuse_large_blocks() -> None:
+    """Blocks up to glibc's own limit come from its heap, whatever another library has set."""
+    _set_allocator_option(_MMAP_THRESHOLD, 32 << 20)
+
+
 def keep_freed_memory() -> None:
     """Stops glibc from returning this process's large blocks, which it would have to fault in again page by page."""
-    trim_threshold, mmap_threshold = -1, -3
-    with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+    reuse_large_blocks()
+    _set_allocator_option(_TRIM_THRESHOLD, 256 << 20)
+
+
+def _set_allocator_option(option: int, value: int) -> None:
+    with suppress(AttributeError):  # not glibc
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

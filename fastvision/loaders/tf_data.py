@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastvision import machine
 from fastvision.frameworks import require
 from fastvision.loaders.passes import Batches
 
@@ -51,6 +52,7 @@ def to_tf_dataset(loader: "Loader") -> Any:
     tickets = count()
 
     def issue() -> Iterator[int]:
+        machine.reuse_large_blocks()  # on Python 3.11, tf.data has just made every block of 128 KB fresh pages
         for batch in Batches(loader, form):
             waiting[ticket := next(tickets)] = tf.nest.flatten(_as_tuples(batch))
             del batch
