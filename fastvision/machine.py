@@ -83,6 +83,11 @@ def keep_freed_memory() -> None:
     _set_allocator_option(_TRIM_THRESHOLD, 256 << 20)
 
 
+def return_freed_memory() -> None:
+    with suppress(AttributeError):  # not glibc
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _set_allocator_option(option: int, value: int) -> None:
     with suppress(AttributeError):  # not glibc
         ctypes.CDLL(None).mallopt(option, value)

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from fastvision import machine
 from fastvision.datasets.listing import Extensions, Listing, find_classes, has_file_allowed_extension, list_files
 from fastvision.datasets.vision import PathLike, Transform, VisionDataset
 from fastvision.image import open_image
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+_LARGE_LISTING = 100_000
 
 default_loader = pil_loader = open_image
 
@@ -69,6 +71,8 @@ class DatasetFolder(VisionDataset):
             is_valid_file=is_valid_file,
             allow_empty=allow_empty,
         )
+        if len(self._found) > _LARGE_LISTING:
+            machine.return_freed_memory()  # making it took more than it holds
 
     def find_classes(self, directory: PathLike) -> tuple[list[str], dict[str, int]]:
         return find_classes(directory)

@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+GIT_URL = "git+" + CHECKOUT.as_uri().replace("//", "//localhost", 1)  # older pips need a host
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "NUMBA", "XDG_"))}
 # root would write wherever it likes.
 HEEDING_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * (os.geteuid() == 0)
@@ -53,6 +54,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for source, extra in product(arguments.sources, arguments.extras):
         with tempfile.TemporaryDirectory() as temporary:
-            url = build_wheel(Path(temporary)) if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
+            url = build_wheel(Path(temporary)) if source == "wheel" else GIT_URL
             check(url, extra, Path(temporary))
         print(f"The main job runs from {source}, with {extra} alone.", flush=True)
