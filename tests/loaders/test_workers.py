@@ -14,7 +14,7 @@ import torch
 
 from fastvision.loaders import Loader, passes
 from tests.loaders.common import Calling, Draws, both_kinds, flat, images, indices, training_set
-from tests.scripts import start
+from tests.scripts import run, start
 
 
 @both_kinds
@@ -55,23 +55,29 @@ def test_timeout(worker_type):
 
 
 @both_kinds
-def test_abandoned_iterators_leak_nothing(image_folder, worker_type):
-    loader = Loader(
-        training_set(image_folder), 2, True, num_workers=1 + (worker_type == "threads"), worker_type=worker_type
-    )
-    process = psutil.Process()
+def test_abandoned_iterators_leak_nothing(image_folder, tmp_path, worker_type):
+    """In a small process, as forking this one a thousand times takes minutes."""
+    code = """
+        import gc, sys, threading, psutil, fastvision
+        from fastvision import transforms as T
 
-    def use_after(passes):
-        for _ in range(passes):
-            next(iter(loader))
-        gc.collect()
-        return threading.active_count(), process.num_fds(), process.memory_info().rss, len(process.children())
+        dataset = fastvision.datasets.ImageFolder(sys.argv[1], T.Compose([T.RandomResizedCrop(80), T.ToArray()]))
+        workers = 1 + (sys.argv[2] == "threads")
+        loader = fastvision.loaders.Loader(dataset, 2, True, num_workers=workers, worker_type=sys.argv[2])
+        process = psutil.Process()
 
-    before, after = use_after(50), use_after(1000)
+        for passes in (50, 1000):
+            for _ in range(passes):
+                next(iter(loader))
+            gc.collect()
+            print(threading.active_count(), process.num_fds(), len(process.children()), process.memory_info().rss)
+    """
+    lines = run(code, tmp_path, image_folder, worker_type).splitlines()
+    before, after = (list(map(int, line.split())) for line in lines[-2:])
     assert after[0] <= before[0]
     assert after[1] <= before[1]
-    assert after[3] <= before[3]
-    assert after[2] < before[2] + (8 << 20)
+    assert after[2] <= before[2]
+    assert after[3] < before[3] + (8 << 20)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
