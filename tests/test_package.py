@@ -26,6 +26,21 @@ def test_numpy_batches_need_no_framework(image_folder, tmp_path):
     assert "pip install '.[torch]'" in output
 
 
+def test_torchvision_is_imported_before_workers_need_it_and_not_otherwise(tmp_path):
+    code = """
+        import sys
+        from PIL import Image
+        from fastvision import transforms as T
+
+        T.Compose([T.ToTensor(), T.Normalize(0.5, 0.5), T.RandomErasing(1)])(Image.new("RGB", (20, 20)))
+        T.PILToTensor()(Image.new("P", (20, 20)))
+        assert "torchvision" not in sys.modules
+        T.Compose([T.ToTensor(), T.RandomCrop(9)])
+        assert "torchvision" in sys.modules
+    """
+    run(code, tmp_path)
+
+
 def test_the_demo_learns(capfd):
     main(["demo", "--images", "500", "--epochs", "8"])
     output = capfd.readouterr().out

@@ -1,6 +1,7 @@
 """Transforms that apply other transforms."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from PIL import Image
@@ -37,6 +38,14 @@ class _Container(Transform):
 
 class Compose(_Container):
     """Applies the transforms in order."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        steps = self.transforms if isinstance(self.transforms, list | tuple) else ()
+        on_tensors = dropwhile(lambda step: type(step) not in (ToTensor, PILToTensor), steps)
+        own = ToTensor, PILToTensor, ConvertImageDtype, Normalize, RandomErasing, Lambda
+        if any(isinstance(step, Transform) and not isinstance(step, own) for step in on_tensors):
+            require("torchvision")  # now, or every forked worker would take two seconds to import it
 
     def forward(self, img: Any) -> Any:
         steps = list(self.transforms)[::-1]

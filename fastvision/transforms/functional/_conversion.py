@@ -90,9 +90,9 @@ def pil_to_tensor(pic: Any) -> Any:
     if pixels is not None:
         # Channels last in memory, as in torchvision, whose uint8 resize is fastest on that.
         return require("torch").from_numpy(pixels.copy().transpose(2, 0, 1))
-    if is_array(pic):
-        return require("torch").from_numpy(np.atleast_3d(pic).copy().transpose(2, 0, 1))
-    return with_torchvision("pil_to_tensor", pic)
+    if not (isinstance(pic, Image.Image) or is_array(pic)):
+        raise TypeError(f"PILToTensor takes a PIL image or a channels-last array, not {type(pic).__name__}")
+    return require("torch").from_numpy(np.atleast_3d(np.array(pic, order="C")).transpose(2, 0, 1))
 
 
 def to_pil_image(pic: Any, mode: str | None = None) -> Image.Image:

@@ -17,7 +17,6 @@ from fastvision.transforms.functional._inputs import (
     image_like,
     is_array,
     not_an_image,
-    with_torchvision,
 )
 
 
@@ -59,8 +58,10 @@ def adjust_sharpness(img: Any, sharpness_factor: float) -> Any:
 
 def erase(img: Any, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False) -> Any:
     """Sets the box at top `i` and left `j` to `v`: a number, or values laid out as in a tensor, channels first."""
-    if is_tensor(img):
-        return with_torchvision("erase", img, i, j, h, w, v, inplace)
+    if is_tensor(img) and img.ndim > 1:
+        tensor = img if inplace else img.clone()
+        tensor[..., i : i + h, j : j + w] = v
+        return tensor
     if isinstance(img, Image.Image):
         erased = image_like(erase(np.array(img), i, j, h, w, v, inplace=True), img)
         if inplace:
