@@ -33,7 +33,7 @@ CASES = {
     "small": ("benchmarks.torch_job", TORCH, 256),
     "resnet18": ("benchmarks.torch_job", TORCH, 32),
     "convnet": ("benchmarks.keras_job", KERAS, 192),
-    "ResNet50": ("benchmarks.keras_job", KERAS, 16),
+    "ResNet50": ("benchmarks.keras_job", KERAS, 64),
 }
 
 
