@@ -13,8 +13,8 @@ demo: $(READY)  # make demo FOLDER=path/to/images uses your own
 	$(BIN)/fastvision demo $(if $(FOLDER),"$$FOLDER")
 
 test: $(READY)
-	$(BIN)/pytest -n 2
-	$(BIN)/pytest -n 2 tests_tensorflow
+	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal tests_tensorflow
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -48,5 +48,5 @@ bench: $(READY)  # make bench FOLDER=path/to/jpegs
 
 $(READY): pyproject.toml setup.py $(wildcard csrc/*)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@
