@@ -48,5 +48,5 @@ bench: $(READY)  # make bench FOLDER=path/to/jpegs
 
 $(READY): pyproject.toml setup.py $(wildcard csrc/*)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q --no-compile -e ".[dev]"
+	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
