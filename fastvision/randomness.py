@@ -47,6 +47,7 @@ class Generator(random.Random):
 
 class _Current(threading.local):
     sample: Generator | None = None
+    has_seeded_globals = False  # for a sample, so that they already tell the ranks apart
     slot: Any = None  # one number, which torch draws into through `tensor`
     tensor: Any = None
 
@@ -61,17 +62,46 @@ def derive_seed(*numbers: int) -> int:
 
 def begin_sample(seed: int) -> None:
     """From now on this thread draws from a generator with this seed."""
-    _current.sample = Generator(seed)
+    _current.sample, _current.has_seeded_globals = Generator(seed), False
+
+
+def begin_sample_on_globals(seed: int) -> None:
+    """Seeds the global generators, and transforms draw from them: users' code may rewind them to repeat a draw."""
+    _current.sample, _current.has_seeded_globals = None, True
+    seed_globals(seed)
+
+
+def seed_globals(seed: int) -> None:
+    """Seeds the generators of `random`, `numpy.random` and, if it is loaded, torch on the CPU."""
+    random.seed(seed)
+    np.random.seed(seed & 0xFFFFFFFF)
+    if torch := loaded("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def borrowed_globals(seed: int) -> Iterator[None]:
+    """Seeds the global generators, and afterwards puts their states back."""
+    torch = loaded("torch")
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    seed_globals(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if torch:
+            torch.set_rng_state(torch_state)
 
 
 @contextmanager
 def samples() -> Iterator[None]:
     """For a thread that is borrowed to load samples."""
-    before = _current.sample
+    before = _current.sample, _current.has_seeded_globals
     try:
         yield
     finally:
-        _current.sample = before
+        _current.sample, _current.has_seeded_globals = before
 
 
 def global_seed() -> int:
@@ -97,6 +127,8 @@ def generator() -> Generator:
     """The generator for one transform's draws."""
     if sample := _current.sample:
         return sample
+    if _current.has_seeded_globals:
+        return Generator(global_seed())
     # The rank is mixed in because ranks usually share one `manual_seed`, and would repeat each other's augmentations.
     seed, distributed = global_seed(), loaded("torch.distributed.distributed_c10d")
     return Generator(seed ^ _rank_mask(os.getpid(), distributed and id(distributed.GroupMember.WORLD)))

@@ -12,9 +12,9 @@ from fastvision.loaders import pipeline
 from fastvision.loaders.caching import Cached
 from fastvision.loaders.formats import BatchFormat
 from fastvision.loaders.processes import Processes, Start
-from fastvision.loaders.seeding import borrowed_globals
 from fastvision.loaders.threads import Caller, Threads
 from fastvision.loaders.work import StreamWork, Work
+from fastvision.randomness import borrowed_globals
 
 if TYPE_CHECKING:
     from fastvision.loaders.loader import Loader

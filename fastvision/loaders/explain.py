@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fastvision import randomness
 from fastvision.image.plan import Step, Whole
 from fastvision.loaders.arrangement import arrange
-from fastvision.loaders.seeding import borrowed_globals, seed_sample_and_globals
+from fastvision.randomness import begin_sample_on_globals, borrowed_globals
 
 if TYPE_CHECKING:
     from fastvision.loaders.loader import Loader
@@ -90,7 +90,7 @@ def _fallback(name: str, frame: FrameType) -> str | None:
 def _load(dataset: Any, indices: range) -> float:
     began = time.perf_counter()
     for index in indices:
-        seed_sample_and_globals(index)
+        begin_sample_on_globals(index)
         dataset[index]
     return time.perf_counter() - began
 

@@ -1,7 +1,5 @@
 """The form in which batches are delivered."""
 
-import copy
-from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastvision.frameworks import is_tensor, require
+from fastvision.structures import leaves, map_leaves
 
 Output = Literal["torch", "numpy"]
 DTYPES = ("uint8", "float32", "float16", "bfloat16")
@@ -68,20 +67,3 @@ def dtype_name(dtype: Any) -> str:
     if name not in DTYPES:
         raise ValueError(f"dtype={dtype!r}: use one of {', '.join(DTYPES)}")
     return name
-
-
-def leaves(value: Any) -> list[Any]:
-    if isinstance(value, Mapping | list | tuple):
-        return [leaf for part in (value.values() if isinstance(value, Mapping) else value) for leaf in leaves(part)]
-    return [value]
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, MutableMapping):
-        mapped = copy.copy(value)
-        mapped.update({key: map_leaves(function, part) for key, part in value.items()})
-        return mapped
-    if isinstance(value, list | tuple):
-        parts = [map_leaves(function, part) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
-    return function(value)

@@ -133,9 +133,42 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         return Batches(self, self._batch_format())
 
-    def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass this epoch. Without it, each pass is the epoch after the one before."""
+    def set_epoch(self, epoch: int, position: int | None = None) -> None:
+        """Makes the next pass this epoch. Without it, each pass is the epoch after the one before.
+
+        Args:
+            epoch: Counted from 0.
+            position: How many samples of the epoch, over all ranks, to leave out as already seen.
+        """
         self.sampler.set_epoch(epoch)
+        if position is not None:
+            self.sampler.resume(self.sampler.seed, Progress(epoch, position))
+
+    def for_rank(
+        self, rank: int, world_size: int, deal: Literal["samples", "parts", "batches"] = "samples"
+    ) -> "Loader":
+        """This loader as one of several ranks reads it, for a trainer that iterates it on all of them.
+
+        Args:
+            rank: This process's number.
+            world_size: The number of processes.
+            deal: "samples" gives each rank batches of `batch_size`, "parts" its part of each of one process's batches,
+                and "batches" every nth of those, whole.
+        """
+        place = Place(rank, world_size)
+        if deal == "samples":
+            return self
+        return self._on(self.sampler.split_for(place) if deal == "parts" else self.sampler.every_nth_for(place))
+
+    @property
+    def batch_weight(self) -> float:
+        """The latest batch's size, over the mean size of all ranks' batches at that step."""
+        return self.sampler.weight
+
+    @property
+    def batch_indices(self) -> list[Any]:
+        """The dataset's indices in the latest batch."""
+        return self.sampler.indices
 
     def state_dict(self) -> dict[str, int]:
         """The point after the last batch delivered, the same on every rank."""

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-_ALIGNMENT = 64  # lets TensorFlow use an array without copying it
+from fastvision.memory import aligned_bytes
+
 _MAX_IDLE = 32  # enough for several batches of multi-crop samples
 
 
@@ -50,9 +51,3 @@ def shared_pool() -> BufferPool:
     pool = next(iter(_pools), None) or BufferPool()
     _pools.add(pool)
     return pool
-
-
-def aligned_bytes(size: int) -> memoryview:
-    block = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % _ALIGNMENT
-    return block[start : start + size].data

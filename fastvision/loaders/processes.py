@@ -19,10 +19,9 @@ from fastvision import cores, failures, machine
 from fastvision.frameworks import loaded, require
 from fastvision.image.arena import lookups
 from fastvision.loaders.formats import BatchFormat
-from fastvision.loaders.seeding import seed_globals
 from fastvision.loaders.slabs import Slab, Slabs, SlabWriter
 from fastvision.loaders.work import Reading, Result, Work
-from fastvision.randomness import derive_seed
+from fastvision.randomness import derive_seed, seed_globals
 
 
 @dataclasses.dataclass(frozen=True)

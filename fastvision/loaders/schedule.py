@@ -50,6 +50,7 @@ class Schedule:
         self._seed = randomness.global_seed() if seed is None else seed
         self._drawn_in = os.getpid() if seed is None else None
         self._next = self.delivered = Progress(0)
+        self.indices: list[Any] = []
         self.weight = 1.0  # the latest batch's size, over the mean of all ranks' at that step
         self._cut: Callable[[Iterator[order.Step]], Iterator[order.Step]] = iter
         self._sampler_epoch = getattr(self._inner_sampler, "epoch", None)
@@ -105,7 +106,7 @@ class Schedule:
     def note_delivery(self, epoch: int, step: order.Step) -> None:
         dealt = step.end - self.delivered.position
         self.weight = len(step.indices) * self._dealt_among.world_size / dealt if dealt > 0 else 1.0
-        self.delivered = Progress(epoch, step.end)
+        self.delivered, self.indices = Progress(epoch, step.end), list(step.indices)
 
     def _as_one_process(self, cut: Callable[[Iterator[order.Step]], Iterator[order.Step]]) -> "Schedule":
         other = copy.copy(self)

@@ -3,28 +3,21 @@
 import math
 import mmap
 import os
-import tempfile
 import weakref
 from collections import deque
 from contextlib import suppress
 from itertools import count
-from typing import IO
 
 import numpy as np
 
 from fastvision.loaders import pickling
+from fastvision.memory import anonymous_file
 
 _MIN_SHARED_BYTES = 1 << 16  # smaller arrays are sent, so that keeping a batch's labels does not keep its images
 _MAX_LENT = 32  # each takes two descriptors; further batches that the user keeps are copied out
 _MAX_IDLE = 64
 
 Span = tuple[int, int]  # offset and size
-
-
-def anonymous_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("fastvision-batch"), "r+b", buffering=0)
-    return tempfile.TemporaryFile()
 
 
 class Slab:

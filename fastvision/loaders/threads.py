@@ -12,8 +12,8 @@ from typing import Any
 from fastvision import cores, randomness
 from fastvision.frameworks import loaded
 from fastvision.loaders.pool import shared_pool
-from fastvision.loaders.seeding import borrowed_globals
 from fastvision.loaders.work import Making, Result, Work
+from fastvision.randomness import borrowed_globals
 
 
 class Caller:

@@ -11,8 +11,7 @@ from fastvision.loaders.collate import collate
 from fastvision.loaders.columns import Batch, Habits, Memory
 from fastvision.loaders.formats import BatchFormat, map_leaves
 from fastvision.loaders.order import Step
-from fastvision.loaders.seeding import seed_sample_and_globals
-from fastvision.randomness import derive_seed
+from fastvision.randomness import begin_sample_on_globals, derive_seed
 from fastvision.ranks import Place
 
 _MAX_SUBSTITUTES = 100
@@ -44,7 +43,7 @@ class Work:
     @property
     def begin_sample(self) -> Callable[[int], None]:
         """For a caller that has the global generators to itself."""
-        return seed_sample_and_globals if self.uses_globals else randomness.begin_sample
+        return begin_sample_on_globals if self.uses_globals else randomness.begin_sample
 
     def run(self, task: Task, memory: Memory) -> Result | None:
         making = Making(self, task, memory, self.begin_sample)

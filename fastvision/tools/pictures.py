@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from fastvision.frameworks import is_tensor
-from fastvision.loaders.formats import leaves
+from fastvision.structures import leaves
 
 Normalisation = tuple[np.ndarray, np.ndarray]  # mean and standard deviation
 

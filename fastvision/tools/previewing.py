@@ -15,8 +15,8 @@ from fastvision import transforms
 from fastvision.datasets.opening import open_first_split
 from fastvision.datasets.originals import attribute_of, untransformed
 from fastvision.frameworks import loaded, require
-from fastvision.loaders.formats import leaves
-from fastvision.loaders.seeding import borrowed_globals
+from fastvision.randomness import borrowed_globals
+from fastvision.structures import leaves
 from fastvision.tools import importing, pictures, pipelines
 
 SIDE, _CAPTION, _GAP = 224, 18, 4

@@ -19,7 +19,7 @@ from fastvision import transforms
 from fastvision.datasets import ImageFolder
 from fastvision.datasets.opening import open_first_split
 from fastvision.frameworks import require
-from fastvision.loaders.seeding import borrowed_globals
+from fastvision.randomness import borrowed_globals
 from fastvision.tools import importing, pictures, pipelines
 
 _ALSO_THEIRS = {"ColorJitter", "GaussianBlur", "ElasticTransform", "AugMix", "InterpolationMode"}

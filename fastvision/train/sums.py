@@ -8,8 +8,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from fastvision.loaders.pool import aligned_bytes
-from fastvision.loaders.slabs import anonymous_file
+from fastvision.memory import aligned_bytes, anonymous_file
 
 _SLOT_BYTES = 4 << 20  # a rank's part of the memory; larger arrays go in pieces
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fastvision.loaders.formats import leaves
+from fastvision.structures import leaves
 from fastvision.tools.pipelines import BASIC, MEAN, RECIPES, STD, pipeline, torchvisions
 
 BATCH = 64

@@ -8,8 +8,7 @@ import torch
 
 from fastvision import cores, machine
 from fastvision.loaders import Loader
-from fastvision.loaders.seeding import seed_globals
-from fastvision.randomness import derive_seed
+from fastvision.randomness import derive_seed, seed_globals
 from fastvision.train.lightning import metrics, speed
 from fastvision.train.lightning.data import loaders_of
 
@@ -96,7 +95,7 @@ class Fastvision:
     def on_before_backward(self, trainer: Any, module: Any, loss: torch.Tensor) -> None:
         # DDP averages the ranks' means, which is the batch's mean only if they have as many samples each.
         loader, *others = loaders_of(trainer)
-        if isinstance(loader, Loader) and not others and (weight := loader.sampler.weight) != 1:
+        if isinstance(loader, Loader) and not others and (weight := loader.batch_weight) != 1:
             loss.register_hook(lambda gradient: gradient * weight)
 
     def on_train_batch_end(self, *_: Any) -> None:

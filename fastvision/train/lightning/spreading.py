@@ -12,7 +12,7 @@ import torch
 
 from fastvision import ranks
 from fastvision.frameworks import require
-from fastvision.loaders.seeding import seed_globals
+from fastvision.randomness import seed_globals
 from fastvision.train import launcher, placement
 from fastvision.train.attributes import attributes_of, restore_attributes
 from fastvision.train.lightning.plain import Recipe

@@ -126,7 +126,7 @@ class Trainer:
             if self._given.get("use_distributed_sampler", True) and not self.overfit_batches:
                 loader = as_loader(loader, self._own.seed)
             if isinstance(loader, Loader) and self.predicting and not loader.is_iterable:
-                return loader._on(loader.sampler.every_nth_for(ranks.current_place()))
+                return loader.for_rank(*ranks.current_place(), deal="batches")
             return prepare(loader, *args, **kwargs)
 
         self._data_connector._prepare_dataloader = prepared

@@ -12,7 +12,6 @@ from tqdm import tqdm
 
 from fastvision import ranks
 from fastvision.loaders import Loader
-from fastvision.loaders.schedule import Progress
 from fastvision.randomness import derive_seed
 from fastvision.train.recipes import folder, targets
 from fastvision.train.recipes.data import Data, Part
@@ -67,11 +66,16 @@ class Loop:
         else:
             part = self._data.training
             loader = Loader(
-                part.dataset, config.micro_batch_size, sampler=_Shuffled(part), drop_last=True, **place._asdict()
+                part.dataset,
+                config.micro_batch_size,
+                sampler=_Shuffled(part),
+                drop_last=True,
+                seed=config.seed,
+                **place._asdict(),
             )
             for epoch in range(start // timing.per_epoch, config.num_epochs):
                 done = max(start - epoch * timing.per_epoch, 0)
-                loader.sampler.resume(config.seed, Progress(epoch, done * timing.global_batch))
+                loader.set_epoch(epoch, done * timing.global_batch)
                 numbers = range(done * timing.accumulation, timing.per_epoch * timing.accumulation)
                 for number, (images, labels) in zip(numbers, loader, strict=False):
                     yield targets.augmented(

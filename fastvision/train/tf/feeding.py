@@ -42,7 +42,7 @@ def part_spec(dataset: Any) -> Any:
 def loader_part(loader: Loader, place: Place) -> Any:
     if loader.is_iterable:
         raise ValueError("A Loader on an iterable dataset cannot be divided. Pass its to_tf_dataset().")
-    return loader._on(loader.sampler.split_for(place)).to_tf_dataset()
+    return loader.for_rank(*place, deal="parts").to_tf_dataset()
 
 
 def first_batch(data: Any) -> Any:
