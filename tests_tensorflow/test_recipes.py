@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from fastvision.cli import main
-from fastvision.train.recipes import config, tensorflow_engine, tensorflow_models
+from fastvision.recipes import config, tensorflow_engine, tensorflow_models
 from fastvision.train.sums import Sums
+from tests.recipes.common import Recipes
 from tests.scripts import run
-from tests.train.recipes import Recipes
 from tests_tensorflow import model_server
 
 pytestmark = pytest.mark.filterwarnings("ignore:num_processes", "ignore::DeprecationWarning")

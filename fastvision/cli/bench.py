@@ -11,9 +11,9 @@ from statistics import median
 from typing import Any
 
 from fastvision.cli import reporting
+from fastvision.recipes import config
 from fastvision.saving import write_whole
 from fastvision.tools.pipelines import check_recipe
-from fastvision.train.recipes import config
 
 _BAR_LENGTH = 30
 
@@ -91,7 +91,7 @@ def _output_to_stderr() -> Iterator[None]:
 
 
 def _train(options: argparse.Namespace) -> dict[str, dict[str, float]]:
-    from fastvision.train.recipes import running
+    from fastvision.recipes import running
 
     known = config.read_yaml(options.spec)
     if wrong := next((name for name in options.benchmark or () if name not in known), None):

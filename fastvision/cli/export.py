@@ -11,6 +11,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from fastvision.train.recipes.exporting import export
+    from fastvision.recipes.exporting import export
 
     print(f"Exported to {export(options.run, options.output_dir, options.checkpoint)}")

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from fastvision.train.recipes import config, data, requesting
+    from fastvision.recipes import config, data, requesting
 
     for name in ("batch_size", "num_threads", "num_requests"):
         check_whole(name, 1 if getattr(options, name) is None else getattr(options, name), 1)

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from fastvision.train.recipes import config
+from fastvision.recipes import config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from fastvision.train.recipes import running
+    from fastvision.recipes import running
 
     overrides = {
         setting.name: getattr(options, setting.name) for setting in fields(config.Config) if setting.name in options

@@ -13,7 +13,7 @@ from fastvision import transforms as T
 
 extra, package = sys.argv[1], Path(fastvision.__file__).parent
 assert package.parent.name == "site-packages"
-assert all((package / name).is_file() for name in ("py.typed", "image/_native.pyi", "train/recipes/configs.yaml"))
+assert all((package / name).is_file() for name in ("py.typed", "image/_native.pyi", "recipes/configs.yaml"))
 assert {name for name in ("torch", "tensorflow") if importlib.util.find_spec(name)} == {extra} - {"numpy"}
 
 folder, random = tempfile.TemporaryDirectory(), np.random.default_rng(0)

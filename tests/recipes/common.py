@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from fastvision.cli import main
-from fastvision.train.recipes import config, folder, timing
+from fastvision.recipes import config, folder, timing
 
 
 def rows_of(run):

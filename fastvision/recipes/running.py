@@ -8,11 +8,11 @@ from typing import Any
 
 from fastvision import ranks
 from fastvision.frameworks import require
+from fastvision.recipes import data, folder
+from fastvision.recipes.config import Config
+from fastvision.recipes.loop import Loop
+from fastvision.recipes.timing import Timing
 from fastvision.train import launcher, placement
-from fastvision.train.recipes import data, folder
-from fastvision.train.recipes.config import Config
-from fastvision.train.recipes.loop import Loop
-from fastvision.train.recipes.timing import Timing
 from fastvision.train.sums import Sums
 
 

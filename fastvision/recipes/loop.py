@@ -13,10 +13,10 @@ from tqdm import tqdm
 from fastvision import ranks
 from fastvision.loaders import Loader
 from fastvision.randomness import derive_seed
-from fastvision.train.recipes import folder, targets
-from fastvision.train.recipes.data import Data, Part
-from fastvision.train.recipes.engine import Batch, Engine
-from fastvision.train.recipes.timing import Timing
+from fastvision.recipes import folder, targets
+from fastvision.recipes.data import Data, Part
+from fastvision.recipes.engine import Batch, Engine
+from fastvision.recipes.timing import Timing
 
 
 class _Shuffled:

@@ -10,9 +10,9 @@ import torchvision
 from torch import nn
 
 from fastvision.frameworks import require
-from fastvision.train.recipes.config import Config, unknown
-from fastvision.train.recipes.data import MEAN, STD
-from fastvision.train.recipes.engine import CIFAR_DEPTHS
+from fastvision.recipes.config import Config, unknown
+from fastvision.recipes.data import MEAN, STD
+from fastvision.recipes.engine import CIFAR_DEPTHS
 
 
 def _normed(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:

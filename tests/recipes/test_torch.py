@@ -11,10 +11,10 @@ import torch
 
 from fastvision.cli import main
 from fastvision.datasets import ImageFolder, pack
-from fastvision.train.recipes import config, data, folder, targets, timing, torch_engine, torch_models
+from fastvision.recipes import config, data, folder, targets, timing, torch_engine, torch_models
 from tests.datasets.conftest import tars, tfrecords  # noqa: F401
+from tests.recipes.common import Recipes, rows_of
 from tests.scripts import run
-from tests.train.recipes import Recipes, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:num_processes")
 

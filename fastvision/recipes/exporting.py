@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from fastvision.frameworks import require
-from fastvision.train.recipes import folder
-from fastvision.train.recipes.config import Config
-from fastvision.train.recipes.data import preprocessing
+from fastvision.recipes import folder
+from fastvision.recipes.config import Config
+from fastvision.recipes.data import preprocessing
 
 INPUT, PROBABILITIES, CLASS_ID, CLASS_NAME = "images", "probabilities", "class_id", "class_name"
 
@@ -43,7 +43,7 @@ def _whole(target: Path) -> Iterator[Path]:
 
 
 def _save_torch(config: Config, classes: list[str], checkpoint: Path, target: Path) -> None:
-    from fastvision.train.recipes import torch_models
+    from fastvision.recipes import torch_models
 
     torch, model = require("torch"), torch_models.build(config, len(classes), with_pretrained=False)
     torch_models.load_weights(model, checkpoint)
@@ -55,7 +55,7 @@ def _save_torch(config: Config, classes: list[str], checkpoint: Path, target: Pa
 
 
 def _save_tensorflow(config: Config, classes: list[str], checkpoint: Path, target: Path) -> None:
-    from fastvision.train.recipes import tensorflow_models
+    from fastvision.recipes import tensorflow_models
     from fastvision.train.tf.checkpoints import restore_checkpoint
 
     tf, steps = require("tensorflow"), preprocessing(config)

@@ -9,10 +9,10 @@ from torch import distributed, nn
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
 from fastvision.ranks import Place
-from fastvision.train.recipes.config import unknown
-from fastvision.train.recipes.engine import Batch, Totals
-from fastvision.train.recipes.timing import Timing
-from fastvision.train.recipes.torch_engine import TorchEngine, seed_torch
+from fastvision.recipes.config import unknown
+from fastvision.recipes.engine import Batch, Totals
+from fastvision.recipes.timing import Timing
+from fastvision.recipes.torch_engine import TorchEngine, seed_torch
 
 
 class _Stage(nn.Module):

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from fractions import Fraction
 
-from fastvision.train.recipes.config import Config
+from fastvision.recipes.config import Config
 
 
 def accumulation_of(config: Config, replicas: int) -> int:

@@ -16,7 +16,7 @@ import numpy as np
 from fastvision.datasets.originals import features_of, untransformed
 from fastvision.datasets.tfrecord import IMAGE_KEY
 from fastvision.frameworks import require
-from fastvision.train.recipes.exporting import CLASS_ID, CLASS_NAME, INPUT
+from fastvision.recipes.exporting import CLASS_ID, CLASS_NAME, INPUT
 
 SERVER = "tensorflow_model_server"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fastvision.frameworks import require
+from fastvision.recipes.config import Config, read_yaml, resolved
 from fastvision.saving import locked, write_whole
-from fastvision.train.recipes.config import Config, read_yaml, resolved
 
 CONFIG, CLASSES, LOG, CHECKPOINTS = "config.yaml", "classes.json", "log.csv", "checkpoints"
 ENDINGS = {"torch": ".pt", "tensorflow": ".npz"}

@@ -11,7 +11,7 @@ from fastvision.datasets import ImageFolder, SegmentationImageFolder
 from fastvision.datasets.opening import find_splits, open_dataset
 from fastvision.datasets.small import CifarDataset, IdxDataset
 from fastvision.datasets.storage import shown
-from fastvision.train.recipes.config import Config
+from fastvision.recipes.config import Config
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CHECKED_LABELS = 2000

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from fastvision.train.recipes.config import Config, unknown
-from fastvision.train.recipes.data import MEAN, STD
-from fastvision.train.recipes.engine import CIFAR_DEPTHS
+from fastvision.recipes.config import Config, unknown
+from fastvision.recipes.data import MEAN, STD
+from fastvision.recipes.engine import CIFAR_DEPTHS
 from fastvision.train.tf.checkpoints import restore_body
 
 

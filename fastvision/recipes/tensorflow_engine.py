@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from fastvision import ranks
-from fastvision.train.recipes import tensorflow_models
-from fastvision.train.recipes.engine import Batch, Engine, Totals
-from fastvision.train.recipes.timing import Timing
+from fastvision.recipes import tensorflow_models
+from fastvision.recipes.engine import Batch, Engine, Totals
+from fastvision.recipes.timing import Timing
 from fastvision.train.sums import Sums
 from fastvision.train.tf import clusters, jobs
 from fastvision.train.tf.checkpoints import restore_checkpoint, save_checkpoint

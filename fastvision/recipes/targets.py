@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastvision.train.recipes.config import Config
+from fastvision.recipes.config import Config
 
 
 def one_hot(labels: np.ndarray, classes: int) -> np.ndarray:

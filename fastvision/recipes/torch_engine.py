@@ -10,11 +10,11 @@ import torch
 from torch import distributed, nn
 
 from fastvision import cores, ranks
+from fastvision.recipes import torch_models
+from fastvision.recipes.engine import Batch, Engine, Totals
+from fastvision.recipes.timing import Timing
 from fastvision.saving import write_whole
 from fastvision.train.lightning import speed
-from fastvision.train.recipes import torch_models
-from fastvision.train.recipes.engine import Batch, Engine, Totals
-from fastvision.train.recipes.timing import Timing
 
 _TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -38,7 +38,7 @@ def start(timing: Timing, classes: int, _: Any, private: Path | None) -> Engine:
     model = torch_models.build(timing.config, classes)
     speed.set_layout(model, torch.channels_last)
     if timing.config.pipeline_splits:
-        from fastvision.train.recipes.torch_pipeline import Pipeline
+        from fastvision.recipes.torch_pipeline import Pipeline
 
         return Pipeline(model, timing, device, classes)
     return Replica(model, timing, device)
