@@ -3,23 +3,36 @@
 import importlib
 from typing import Any
 
+from fastvision.datasets.files import ImageFiles
 from fastvision.datasets.folder import DatasetFolder, ImageFolder
+from fastvision.datasets.layouts import AmbiguousLayoutError, read_layout
+from fastvision.datasets.originals import untransformed
 from fastvision.datasets.packed import PackedDataset
 from fastvision.datasets.packing import pack
 from fastvision.datasets.segmentation import SegmentationImageFolder
+from fastvision.datasets.small import CifarDataset, IdxDataset
+from fastvision.datasets.splits import Layout, Split
 from fastvision.datasets.tar import TarDataset
 from fastvision.datasets.tfrecord import TFRecordDataset
 from fastvision.datasets.vision import VisionDataset
 
 __all__ = [
+    "AmbiguousLayoutError",
+    "CifarDataset",
     "DatasetFolder",
+    "IdxDataset",
+    "ImageFiles",
     "ImageFolder",
+    "Layout",
     "PackedDataset",
     "SegmentationImageFolder",
+    "Split",
     "TFRecordDataset",
     "TarDataset",
     "VisionDataset",
     "pack",
+    "read_layout",
+    "untransformed",
 ]
 
 

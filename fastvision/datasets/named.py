@@ -37,18 +37,18 @@ class OxfordIIITPet(theirs.OxfordIIITPet, _Base):
         labels = {"category": self._labels, "binary-category": self._bin_labels}
         targets = [labels[kind][idx] if kind in labels else _open_as_is(self._segs[idx]) for kind in self._target_types]
         target = tuple(targets) if len(targets) > 1 else next(iter(targets), None)
-        return self._transformed(open_image(self._images[idx]), target)
+        return self.apply_transforms(open_image(self._images[idx]), target)
 
 
 class VOCSegmentation(theirs.VOCSegmentation, _Base):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self._transformed(open_image(self.images[index]), _open_as_is(self.masks[index]))
+        return self.apply_transforms(open_image(self.images[index]), _open_as_is(self.masks[index]))
 
 
 class VOCDetection(theirs.VOCDetection, _Base):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         target = self.parse_voc_xml(theirs.voc.ET_parse(self.annotations[index]).getroot())
-        return self._transformed(open_image(self.images[index]), target)
+        return self.apply_transforms(open_image(self.images[index]), target)
 
 
 class CocoDetection(theirs.CocoDetection, _Base):
@@ -56,19 +56,19 @@ class CocoDetection(theirs.CocoDetection, _Base):
         return open_image(os.path.join(self.root, self.coco.loadImgs(id)[0]["file_name"]))
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self._transformed(self._load_image(self.ids[index]), self._load_target(self.ids[index]))
+        return self.apply_transforms(self._load_image(self.ids[index]), self._load_target(self.ids[index]))
 
 
 class _InMemory:
     data: Any
     targets: Any
-    _transformed: Any
+    apply_transforms: Any
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         # Indexing a tensor takes ten times as long as indexing its array.
         pixels = self.data[index] if isinstance(self.data, np.ndarray) else self.data.numpy()[index]
         target = self.targets.numpy()[index].tolist() if hasattr(self.targets, "numpy") else self.targets[index]
-        return self._transformed(
+        return self.apply_transforms(
             arrays.image_over(pixels) if arrays.is_pixels(pixels) else Image.fromarray(pixels), target
         )
 

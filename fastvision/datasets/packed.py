@@ -57,6 +57,7 @@ class PackedDataset(ShardedDataset):
         self.apply_exif_orientation = (
             manifest["apply_exif_orientation"] if apply_exif_orientation is None else apply_exif_orientation
         )
+        self.is_unlabelled = bool(manifest.get("unlabelled"))
         self._has_labels = manifest["labels"]
         parts = [manifest["table"], *manifest["shards"]]
         if any(os.path.basename(part["name"]) != part["name"] for part in parts):
@@ -102,6 +103,11 @@ def _stored_target(features: Any, file: File, row: tuple[int, ...]) -> Any:
         return features[LABEL_KEY].int64_list.value[0]
     except (IndexError, ValueError, RecursionError):
         raise file.damage(row[0], "the record has no valid target") from None
+
+
+def has_targets(folder: str) -> bool:
+    """Whether the pack in `folder` was made from anything but `ImageFiles`, whose targets are only paths."""
+    return not _read_manifest(folder, None).get("unlabelled")
 
 
 def _fits(value: Any, shape: Any) -> bool:

@@ -69,6 +69,7 @@ def pack(
             "classes": np.array(attribute_of(dataset, "classes") or [], object).tolist(),
             "class_to_idx": {str(name): int(label) for name, label in names.items()},
             "apply_exif_orientation": bool(attribute_of(dataset, "apply_exif_orientation")),
+            "unlabelled": bool(attribute_of(dataset, "is_unlabelled")),
             "max_side": max_side,
             "quality": quality,
         }

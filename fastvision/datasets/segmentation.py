@@ -19,14 +19,14 @@ class MaskedDataset(VisionDataset):
 
     _masks_are_tensors = False
 
-    def _transformed(self, image: Any, target: Any) -> tuple[Any, Any]:
+    def apply_transforms(self, image: Any, target: Any) -> tuple[Any, Any]:
         if isinstance(target, Image.Image):
             target = upright(target) if self.apply_exif_orientation else target
             # v2 would take a PIL mask for a second image, and blend its classes.
             v2 = loaded("torchvision.transforms.v2")
             if self._masks_are_tensors or (v2 and isinstance(self.transforms, v2.Transform)):
                 target = require("torchvision.tv_tensors").Mask(target)
-        return super()._transformed(image, target)
+        return super().apply_transforms(image, target)
 
 
 class SegmentationImageFolder(MaskedDataset):
@@ -80,7 +80,7 @@ class SegmentationImageFolder(MaskedDataset):
         if sizes[0] != sizes[1]:
             turned = f" Try apply_exif_orientation={not self.apply_exif_orientation}." * (sizes[0] == sizes[1][::-1])
             raise OSError(f"{image_path} is {sizes[0]}, but {mask_path} is {sizes[1]}: they must be one size.{turned}")
-        return self._transformed(image, mask)
+        return self.apply_transforms(image, mask)
 
 
 def _packed(paths: list[str]) -> Listing:

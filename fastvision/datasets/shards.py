@@ -74,12 +74,16 @@ class ShardedDataset(MaskedDataset):
         return len(self._table)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self._transformed(*self._sample(*self._locate(index)))
+        return self.apply_transforms(*self._sample(*self._locate(index)))
+
+    def target_at(self, index: int) -> Any:
+        """The target of the sample at `index`, from before any transform, without decoding its image."""
+        return self._target(*self._locate(index))
 
     @functools.cached_property
     def targets(self) -> list[Any]:
-        """Read from every sample on first use."""
-        return [self._target(*self._locate(index)) for index in range(len(self))]
+        """Each sample's target. They are read from every sample on first use."""
+        return [self.target_at(index) for index in range(len(self))]
 
 
 def open_files(locations: list[str], options: Options) -> list[File]:
@@ -107,7 +111,7 @@ def find_shards(shards: Shards, options: Options, usual_name: str) -> list[str]:
             paths, is_folder = storage.matches(location, options)
             if is_folder:
                 paths = [path for path in paths if re.fullmatch(usual_name, os.path.basename(path))]
-                _check_one_set(location, paths)
+                check_one_set(location, paths)
             if not paths:
                 raise FileNotFoundError(
                     f"Found no shard at {storage.shown(location)}. Give files, or a pattern with *."
@@ -118,8 +122,11 @@ def find_shards(shards: Shards, options: Options, usual_name: str) -> list[str]:
     return found
 
 
-def _check_one_set(folder: str, paths: list[str]) -> None:
-    """Otherwise validation shards would be trained on, or an unfinished copy would go unnoticed."""
+def check_one_set(folder: str, paths: list[str]) -> None:
+    """Raises unless the shards at `paths`, found in `folder`, are one whole set.
+
+    Otherwise validation shards would be trained on, or an unfinished copy would go unnoticed.
+    """
     names = [os.path.basename(path) for path in paths]
     sets = {match.groups() if (match := _NUMBERED.fullmatch(name)) else (name, None) for name in names}
     if len(sets) > 1:

@@ -22,7 +22,7 @@ class _Arrays(VisionDataset):
         return len(self.data)
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        return self._transformed(arrays.image_over(self.data[index]), self.targets[index])
+        return self.apply_transforms(arrays.image_over(self.data[index]), self.targets[index])
 
 
 class IdxDataset(_Arrays):

@@ -17,7 +17,12 @@ PathLike = str | os.PathLike[str]
 
 @dataclass
 class StandardTransform:
-    """Two separate transforms as a joint one."""
+    """Two separate transforms as a joint one.
+
+    Args:
+        transform: Takes the image.
+        target_transform: Takes the target.
+    """
 
     transform: Transform | None = None
     target_transform: Transform | None = None
@@ -32,7 +37,16 @@ def _separately(owner: Any, image: Any, target: Any) -> tuple[Any, Any]:
 
 
 class VisionDataset:
-    """torchvision's `VisionDataset`, without torch."""
+    """torchvision's `VisionDataset`, without torch: the base of datasets whose samples have an index.
+
+    A subclass defines `__len__`, and a `__getitem__` that ends with `apply_transforms`.
+
+    Args:
+        root: Where the data is. It is only kept, and shown by `repr`.
+        transforms: Takes an image and its target, and returns both. It excludes the next two.
+        transform: Takes an image, and returns what the sample holds in its place.
+        target_transform: Takes a target, and returns what the sample holds in its place.
+    """
 
     apply_exif_orientation = False
 
@@ -62,8 +76,16 @@ class VisionDataset:
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def _transformed(self, image: Any, target: Any) -> tuple[Any, Any]:
-        """The last step of `__getitem__`. It heeds a `transform` that was assigned after construction."""
+    def apply_transforms(self, image: Any, target: Any) -> tuple[Any, Any]:
+        """The last step of `__getitem__`: turns the image upright if asked, and applies the dataset's transforms.
+
+        It then computes any pixels that are still deferred, so that a damaged file raises here and not in the training
+        loop. It heeds a `transform` that was assigned after construction.
+
+        Args:
+            image: What `open_image` or `decode_image` gave, or anything else that the transform takes.
+            target: The label, mask or other target.
+        """
         if self.apply_exif_orientation:
             image = upright(image)
         if self.transforms is not None and type(self.transforms) is not StandardTransform:
@@ -74,10 +96,13 @@ class VisionDataset:
         render_all(target)
         return image, target
 
+    _transformed = apply_transforms  # the name in the guide of 0.1
+
     def __add__(self, other: Any) -> Any:
         return require("torch.utils.data").ConcatDataset([self, other])
 
     def extra_repr(self) -> str:
+        """More lines for `repr`. Subclasses may override it."""
         return ""
 
     def __repr__(self) -> str:

@@ -5,62 +5,89 @@ import os
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from fastvision.datasets.vision import PathLike
-from fastvision.saving import write_whole
+from fastvision.saving import remove_leftovers, write_whole
 
 CLUTTER_FOLDERS = frozenset(
-    {"__MACOSX", ".ipynb_checkpoints", ".AppleDouble", "@eaDir", ".git", ".cache", ".Trashes", "__pycache__"}
+    {"__MACOSX", ".AppleDouble", ".Trashes", ".Spotlight-V100", ".fseventsd", "@eaDir", ".thumbnails", "$RECYCLE.BIN"}
+    | {".ipynb_checkpoints", "__pycache__", ".git", ".dvc", ".cache", ".idea", ".vscode"}
 )
 CLUTTER_PREFIX = "._"  # macOS keeps a file's metadata beside it under this name
 
-_HEADER = b"fastvision listing "
-_VERSION = b"1\n"
+_SIGNATURE = b"fastvision listing "
+_VERSION = 2  # 1 had no checksum, so it is rebuilt rather than trusted
 _SETTLING_NS = 2 * 10**9  # the coarsest clock of a file system: a change within one tick would go unnoticed
 
 
 class Walker:
+    """Lists trees of folders, without the clutter that operating systems and editors leave.
+
+    Args:
+        cache: A file in which `save` keeps the folders' entries. One that is damaged is rebuilt. One that cannot be
+            read or written, or is of another kind, is bypassed with a warning.
+    """
+
     def __init__(self, cache: PathLike | None = None) -> None:
         self._cache = None if cache is None else Path(cache).expanduser()
         # For each folder: what `stat` said, then its files and its subfolders, each joined by slashes.
-        self._known: dict[str, Any] = _read(self._cache) if self._cache else {}
+        self._known: dict[str, Any] = {}
         self._has_news = False
+        if self._cache:
+            try:
+                self._known = _read_cache(self._cache)
+            except OSError as error:
+                warnings.warn(f"Not using listing_cache={self._cache}: {error.strerror or error}.", stacklevel=2)
+                self._cache = None
 
-    def walk(self, folder: str, ancestors: frozenset[tuple[int, int]] = frozenset()) -> Iterator[tuple[str, list[str]]]:
-        """Each folder with its sorted files, without clutter. Links are followed, except into an enclosing folder."""
+    def walk(self, folder: str) -> Iterator[tuple[str, list[str]]]:
+        """`folder` and each one below it, with its sorted files. Links are followed, except into an enclosing one."""
+        # A link to the dataset's root would bring in every other class.
+        enclosing = frozenset(_identity(os.stat(above)) for above in Path(os.path.abspath(folder)).parents)
+        return self._walk(folder, enclosing - {_identity(os.stat(folder))})
+
+    def _walk(self, folder: str, enclosing: frozenset[tuple[int, int]]) -> Iterator[tuple[str, list[str]]]:
         status = os.stat(folder)
-        identity = status.st_dev, status.st_ino
-        if identity in ancestors:
+        if _identity(status) in enclosing:
             return
-        if not ancestors:  # a link to the dataset's root would bring in every other class
-            ancestors = frozenset(
-                (above.st_dev, above.st_ino) for above in map(os.stat, Path(folder).absolute().parents)
-            )
         files, subfolders = self._remembered(folder, status) if self._cache else _entries(folder)
         yield folder, files
         for name in subfolders:
-            yield from self.walk(os.path.join(folder, name), ancestors | {identity})
+            yield from self._walk(os.path.join(folder, name), enclosing | {_identity(status)})
 
     def _remembered(self, folder: str, status: os.stat_result) -> tuple[list[str], list[str]]:
         key, stamp = os.path.abspath(folder), [status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
         known = self._known.get(key)
         if known and known[0] == stamp:
-            return known[1].split("/") if known[1] else [], known[2].split("/") if known[2] else []
+            files, subfolders = (names.split("/") if names else [] for names in known[1:])
+            return files, subfolders
         is_settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NS
         files, subfolders = _entries(folder)
-        self._known[key], self._has_news = [stamp if is_settled else None, "/".join(files), "/".join(subfolders)], True
+        self._known[key] = [stamp if is_settled else None, "/".join(files), "/".join(subfolders)]
+        self._has_news = True
         return files, subfolders
 
     def save(self) -> None:
-        if self._cache and self._has_news:
-            try:
-                self._cache.parent.mkdir(parents=True, exist_ok=True)
-                write_whole(self._cache, _HEADER + _VERSION + json.dumps(self._known).encode())
-            except OSError as error:
-                warnings.warn(f"Could not save listing_cache={self._cache}: {error.strerror}.", stacklevel=2)
+        """Writes the cache, if there is one and a folder has changed."""
+        if self._cache is None:
+            return
+        if not self._has_news:
+            remove_leftovers(self._cache.parent)
+            return
+        content = json.dumps(self._known).encode()
+        try:
+            self._cache.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(self._cache, _SIGNATURE + _version_line(content) + content)
+        except OSError as error:
+            warnings.warn(f"Could not save listing_cache={self._cache}: {error.strerror}.", stacklevel=2)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
 
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:
@@ -76,10 +103,17 @@ def _entries(folder: str) -> tuple[list[str], list[str]]:
     return sorted(files), [name for name in subfolders if name not in CLUTTER_FOLDERS]
 
 
-def _read(cache: Path) -> dict[str, Any]:
-    with suppress(FileNotFoundError), cache.open("rb") as file:
-        if file.read(len(_HEADER)) not in (_HEADER, b""):
-            raise FileExistsError(f"listing_cache={cache} is a file of another kind. Choose a new name for the cache.")
-        with suppress(ValueError):  # a damaged cache is only a slow one
-            return json.load(file) if file.readline() == _VERSION else {}
-    return {}
+def _version_line(content: bytes) -> bytes:
+    return f"{_VERSION} {xxhash.xxh3_64_hexdigest(content)}\n".encode()
+
+
+def _read_cache(cache: Path) -> dict[str, Any]:
+    if not cache.exists():
+        return {}
+    with cache.open("rb") as file:
+        signature = file.read(len(_SIGNATURE))
+        is_lost_write = _SIGNATURE.startswith(signature) or not any(signature)  # a crash leaves a stump, or zeros
+        if not is_lost_write:
+            raise FileExistsError("it is damaged, or a file of another kind. Remove it, or choose another name")
+        version_line, content = file.readline(), file.read()
+    return json.loads(content) if version_line == _version_line(content) else {}

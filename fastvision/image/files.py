@@ -1,6 +1,9 @@
 """From a file, or its bytes, to a deferred RGB image. The content decides the format, never the name."""
 
+import io
 import os
+from contextlib import suppress
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -8,20 +11,52 @@ from PIL import ExifTags, Image
 from fastvision.image import _native, pillow
 from fastvision.image.deferred import DeferredImage
 from fastvision.image.jpeg import Jpeg
-from fastvision.image.limits import check_size
+from fastvision.image.limits import MAX_RECORD_BYTES, TooLargeError, check_size
 from fastvision.image.plan import Held
 
+_READ_BYTES = 1 << 22
 _TURNS = {orientation: Image.Transpose(turn) for orientation, turn in enumerate((0, 3, 1, 5, 4, 6, 2), 2)}
 
 
-def open_image(path: str | os.PathLike[str]) -> DeferredImage:
-    """`PIL.Image.open(path).convert("RGB")`, deferred. Damage raises an OSError that names the file."""
-    name = os.fspath(path)
-    return decode_image(_native.read_file(name), name)
+def open_image(path: str | os.PathLike[str] | IO[bytes]) -> DeferredImage:
+    """`PIL.Image.open(path).convert("RGB")`, deferred: only the pixels that are used get decoded.
+
+    Args:
+        path: A file's path, or a binary file object. As in Pillow, an object is read from its start if it can seek,
+            and is left open. It is not needed after the call.
+
+    Raises:
+        OSError: The file is missing, damaged or over the pixel limit. The message names it.
+    """
+    if isinstance(path, str | bytes | os.PathLike):
+        name = os.fsdecode(path)
+        return decode_image(_native.read_file(name), name)
+    name = path.name if isinstance(getattr(path, "name", None), str) else "the image"
+    return decode_image(_read_all(path, name), name)
+
+
+def _read_all(file: IO[bytes], name: str) -> bytes:
+    if not hasattr(file, "read") or isinstance(file, io.TextIOBase):
+        raise TypeError(f"open_image takes a path or a file opened with 'rb', but got a {type(file).__name__}")
+    with suppress(AttributeError, io.UnsupportedOperation):
+        file.seek(0)
+    parts, size = [], 0
+    while part := file.read(_READ_BYTES):
+        parts.append(part)
+        size += len(part)
+        if size > MAX_RECORD_BYTES:
+            raise TooLargeError(f"Cannot read {name}: it is over 2 GiB. Shrink it.")
+    return b"".join(parts)
 
 
 def decode_image(data: bytes, name: str = "the image", seek_index: bytes | None = None) -> DeferredImage:
-    """Like `open_image`, for a file's bytes. `name` is for error messages. A `seek_index` must be this very file's."""
+    """Like `open_image`, for a file's bytes.
+
+    Args:
+        data: The whole file.
+        name: What error messages call it.
+        seek_index: The index that a pack stored for this very file. By default it is built on first use.
+    """
     header = _native.probe(data)
     if header is None:
         pixels, info = pillow.decode_rgb(data, name)
@@ -35,7 +70,12 @@ def decode_image(data: bytes, name: str = "the image", seek_index: bytes | None 
 
 
 def decode_mask(data: bytes, name: str) -> Image.Image:
-    """An image whose values are class numbers, in mode P, L or, for more than 8 bits, I."""
+    """An image whose values are class numbers, in mode P, L or, for more than 8 bits, I.
+
+    Args:
+        data: The whole file. One that holds colours or fractions raises an OSError.
+        name: What error messages call it.
+    """
     with pillow.opened(data, name) as image:
         image.load()
     if image.mode in ("P", "L", "I"):
@@ -52,7 +92,11 @@ def decode_mask(data: bytes, name: str) -> Image.Image:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose`, without decoding. A turned image loses its other EXIF tags."""
+    """`ImageOps.exif_transpose`, without decoding. A turned image loses its other EXIF tags.
+
+    Args:
+        image: Any PIL image. It is returned as it is if it needs no turn.
+    """
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     if turn is None:
         return image

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from fastvision.image import formats
 from fastvision.image.kernels.common import Pixels
 from fastvision.image.limits import TooLargeError, check_size
 from fastvision.image.plan import Box, Plan, band_boxes
@@ -40,7 +41,18 @@ def image_of(pixels: Pixels) -> Image.Image:
     return Image.frombytes(MODES[channels], (width, height), np.ascontiguousarray(pixels).data)
 
 
-def _open(data: bytes) -> Image.Image:
+class MissingDecoderError(OSError):
+    """The file is in a format whose optional decoder is not installed."""
+
+
+def _open(data: bytes, name: str) -> Image.Image:
+    phone_format = formats.phone_format_of(data)
+    if phone_format and not formats.has_decoder(phone_format):
+        raise MissingDecoderError(f"Cannot read {name}: it is {phone_format}. {formats.INSTALL_PHONE_FORMATS}")
+    if phone_format == "HEIC":
+        from pillow_heif import HeifImageFile  # not registered, which would change the program's own `Image.open`
+
+        return HeifImageFile(io.BytesIO(data))
     try:
         return Image.open(io.BytesIO(data))
     except Image.DecompressionBombError:  # our limit decides, and only `Image.open` applies Pillow's
@@ -52,7 +64,7 @@ def _open(data: bytes) -> Image.Image:
 def opened(data: bytes, name: str) -> Iterator[Image.Image]:
     """Whatever Pillow finds wrong with the file, here or in the block, becomes an OSError that names it."""
     try:
-        image = _open(data)
+        image = _open(data, name)
         check_size(image.size, name)
         yield image
     except UnidentifiedImageError:
@@ -62,7 +74,7 @@ def opened(data: bytes, name: str) -> Iterator[Image.Image]:
         raise TooLargeError(
             f"Cannot read {name}: it is too large. If you trust it, raise PIL.Image.MAX_IMAGE_PIXELS."
         ) from None
-    except (MemoryError, TooLargeError):
+    except (MemoryError, TooLargeError, MissingDecoderError):
         raise
     except Exception as error:
         raise OSError(f"Cannot read {name}: {error}. Replace or remove the file.") from error

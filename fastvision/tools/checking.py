@@ -11,8 +11,7 @@ import xxhash
 from PIL import ExifTags, Image
 from tqdm import tqdm
 
-from fastvision.datasets import ImageFolder
-from fastvision.datasets.opening import find_splits, open_dataset
+from fastvision.datasets import ImageFolder, Split, read_layout
 from fastvision.datasets.walking import Walker
 from fastvision.image import pillow
 from fastvision.image.limits import TooLargeError
@@ -86,8 +85,8 @@ def _oddities(data: bytes, name: str, is_path: bool) -> Iterator[tuple[str, str]
     return ((kind, f"{name}{detail}") for kind, detail in details.items() if detail)
 
 
-def _open(place: str, findings: Findings) -> Any:
-    dataset = open_dataset(place, allow_empty=True)
+def _open(place: Split, findings: Findings) -> Any:
+    dataset = place.open(allow_empty=True)
     if isinstance(dataset, ImageFolder):
         for folder, names in Walker().walk(dataset.root):
             findings["not_listed"] += [f"{folder}/{name}" for name in names if name.lower().endswith(_OTHER_IMAGES)]
@@ -116,7 +115,7 @@ def _note_duplicates(datasets: list[Any], rows: np.ndarray, findings: Findings) 
 
 def check(path: str) -> dict[str, Any]:
     findings: Findings = defaultdict(list)
-    datasets = {split: _open(place, findings) for split, place in find_splits(path).items()}
+    datasets = {split: _open(place, findings) for split, place in read_layout(path).splits.items() if place.has_labels}
     rows, filled, counts = np.empty((sum(map(len, datasets.values())), 3), np.uint64), 0, {}
     for number, (split, dataset) in enumerate(datasets.items()):
         labels: Counter[int] = Counter()

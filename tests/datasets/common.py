@@ -1,4 +1,9 @@
-from tests.pictures import assert_same
+import io
+import tarfile
+
+from braceexpand import braceexpand
+
+from tests.pictures import assert_same, encoded, noise
 
 
 def assert_same_samples(dataset, expected):
@@ -12,3 +17,22 @@ def flip_byte(path, offset):
     content = bytearray(path.read_bytes())
     content[offset] ^= 0x10
     path.write_bytes(content)
+
+
+def write_tar(path, files):
+    with tarfile.open(path, "w") as archive:
+        for name, content in files:
+            member = tarfile.TarInfo(name)
+            if isinstance(content, str):
+                member.type, member.linkname, content = tarfile.LNKTYPE, content, b""
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path
+
+
+def write_tree(root, *patterns):
+    """A small image of its own under each name. Patterns may have braces."""
+    for seed, name in enumerate(name for pattern in patterns for name in braceexpand(pattern)):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(encoded(noise(8, 6, seed), "PNG" if name.endswith(".png") else "JPEG"))
+    return root

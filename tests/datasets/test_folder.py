@@ -146,6 +146,6 @@ def test_a_cached_listing_notices_changes(own_folder, tmp_path, monkeypatch, set
 
 def test_a_cached_listing_replaces_no_other_file(image_folder, tmp_path):
     (tmp_path / "notes").write_text("mine")
-    with pytest.raises(FileExistsError, match="notes"):
-        ImageFolder(image_folder, listing_cache=tmp_path / "notes")
+    with pytest.warns(UserWarning, match="notes.*another kind"):
+        assert len(ImageFolder(image_folder, listing_cache=tmp_path / "notes")) == 24
     assert (tmp_path / "notes").read_text() == "mine"

@@ -1,5 +1,4 @@
 import gzip
-import io
 import os
 import pickle
 import shutil
@@ -11,7 +10,7 @@ import pytest
 from PIL import Image
 
 from fastvision.datasets import ImageFolder, TarDataset, TFRecordDataset, records
-from tests.datasets.common import assert_same_samples, flip_byte
+from tests.datasets.common import assert_same_samples, flip_byte, write_tar
 from tests.pictures import encoded, photograph
 from tests.scripts import run
 
@@ -61,17 +60,6 @@ def test_shards_need_no_framework(tfrecords, tars, tmp_path):
         print(*labels, {"torch", "tensorflow"} & set(sys.modules))
     """
     assert run(code, tmp_path, tfrecords, tars) == "1 1 set()\n"
-
-
-def write_tar(path, files):
-    with tarfile.open(path, "w") as archive:
-        for name, content in files:
-            member = tarfile.TarInfo(name)
-            if isinstance(content, str):
-                member.type, member.linkname, content = tarfile.LNKTYPE, content, b""
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return path
 
 
 def test_a_tar_as_people_make_it(tmp_path):
