@@ -3,13 +3,17 @@
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # of mallopt
 ROOT = Path("/")
 OPENMP_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+
+_MALLOPT_NUMBERS = {"trim_threshold": -1, "mmap_threshold": -3, "mmap_max": -4}
+_VARIABLES = {name: f"MALLOC_{name.upper()}_" for name in _MALLOPT_NUMBERS} | {"arena_max": "MALLOC_ARENA_MAX"}
+_LARGEST_MMAP_THRESHOLD = 32 << 20
+_is_reusing = False  # inside `reusing_freed_memory`, whose settings hold
 
 
 @dataclass(frozen=True, order=True)
@@ -74,23 +78,64 @@ def expect_large_blocks() -> None:
 
 def reuse_large_blocks() -> None:
     """Blocks up to glibc's own limit come from its heap, whatever another library has set."""
-    _set_allocator_option(_MMAP_THRESHOLD, 32 << 20)
+    _set_allocator_options({"mmap_threshold": _LARGEST_MMAP_THRESHOLD})
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from returning this process's large blocks, which it would have to fault in again page by page."""
-    reuse_large_blocks()
-    _set_allocator_option(_TRIM_THRESHOLD, 256 << 20)
+    """Stops glibc from returning this process's large blocks, which it would have to fault in again page by page.
+
+    Like all allocator settings here, it leaves alone what the user or the launcher has chosen.
+    """
+    _set_allocator_options({"mmap_threshold": _LARGEST_MMAP_THRESHOLD, "trim_threshold": 256 << 20})
+
+
+def allocator_variables() -> dict[str, str]:
+    """For a new process that trains: glibc keeps all freed memory, in huge pages, unless the user chose otherwise.
+
+    Every step frees and allocates the same activations, and returning them to the system costs a fault for each page.
+    jemalloc and tcmalloc measured no faster than glibc with these.
+    """
+    options = {"mmap_max": 0, "trim_threshold": 1 << 40, "arena_max": 1}
+    variables = {_VARIABLES[name]: str(value) for name, value in options.items() if not _is_chosen(name)}
+    if not _is_chosen("hugetlb"):
+        variables["GLIBC_TUNABLES"] = f"{os.environ.get('GLIBC_TUNABLES', '')}:glibc.malloc.hugetlb=1".lstrip(":")
+    return variables
+
+
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Does for the block, as far as a running process can, what `allocator_variables` does for a new one."""
+    global _is_reusing
+    _set_allocator_options({"mmap_threshold": _LARGEST_MMAP_THRESHOLD, "mmap_max": 0, "trim_threshold": -1})
+    was_reusing, _is_reusing = _is_reusing, True
+    try:
+        yield
+    finally:
+        _is_reusing = was_reusing
+        # Setting any option ends glibc's own tuning, so these are the values that it would have reached.
+        _set_allocator_options({"mmap_max": 65536, "trim_threshold": 2 * _LARGEST_MMAP_THRESHOLD})
+        if not was_reusing and not _is_chosen("trim_threshold"):
+            return_freed_memory()
 
 
 def return_freed_memory() -> None:
+    """Gives the free pages of glibc's heap back to the system."""
     with suppress(AttributeError):  # not glibc
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _set_allocator_option(option: int, value: int) -> None:
+def _is_chosen(option: str) -> bool:
+    """Either of the two options for mapped blocks would undo the other."""
+    names = ("mmap_threshold", "mmap_max") if option.startswith("mmap") else (option,)
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    return any(_VARIABLES.get(name, "") in os.environ or f"glibc.malloc.{name}=" in tunables for name in names)
+
+
+def _set_allocator_options(options: dict[str, int]) -> None:
     with suppress(AttributeError):  # not glibc
-        ctypes.CDLL(None).mallopt(option, value)
+        for name, value in options.items():
+            if not _is_chosen(name) and not _is_reusing:
+                ctypes.CDLL(None).mallopt(_MALLOPT_NUMBERS[name], value)
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

@@ -15,35 +15,68 @@ from pathlib import Path
 
 from fastvision.failures import ProcessError
 from fastvision.frameworks import require
+from fastvision.train import launch
 
 
-def count_or_auto(text: str) -> int | str:
-    return text if text == "auto" else int(text)
+def count_or_auto(text: str) -> launch.ProcessCount:
+    """Parses a number of processes.
+
+    Args:
+        text: A number, or auto.
+    """
+    return "auto" if text == "auto" else int(text)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-n", "--num-processes", type=count_or_auto, default=1, help="a number, or auto (default: 1)")
+    """Adds the command's arguments.
+
+    Args:
+        parser: The command's parser.
+    """
+    parser.add_argument(
+        "-n",
+        "--num-processes",
+        type=count_or_auto,
+        default=1,
+        help="a number, or auto: one for each GPU or pair of cores (default: 1)",
+    )
     parser.add_argument("--cores-per-process", type=int, help="default: all cores, divided evenly")
     parser.add_argument("script", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
 
 
 def run(options: argparse.Namespace) -> None:
-    from fastvision.train import launcher, placement
+    """Runs the script, and exits as its first failing rank did.
 
-    placement.check_counts(options.num_processes, options.cores_per_process)
+    Args:
+        options: The parsed command line.
+    """
+    launch.check_counts(options.num_processes, options.cores_per_process)
     if not options.script.is_file():
         raise FileNotFoundError(f"There is no script {options.script}")
-    count = placement.process_count(options.num_processes, cores_per_process=options.cores_per_process)
-    with placement.shares_for(count, options.cores_per_process) as shares, _rendezvous(count) as variables:
+    gpus = _gpu_count() if options.num_processes == "auto" else 0
+    count = launch.process_count(options.num_processes, gpus, options.cores_per_process)
+    with _rendezvous(count) as variables:
+        script = partial(_run_script, options.script, options.arguments, variables)
         try:
-            launcher.launch(partial(_run_script, options.script, options.arguments, variables), shares)
+            launch.run(script, count, cores_per_process=options.cores_per_process, gpus=gpus, inherit_state=False)
         except SystemExit as ending:
             sys.exit(ending.code)
         except Exception as error:
-            sys.exit(
-                str(error) if type(error) is ProcessError and not hasattr(error, "__notes__") else error.__notes__[-1]
-            )
+            if hasattr(error, "__notes__"):
+                sys.exit(error.__notes__[-1])  # the rank's traceback
+            if isinstance(error, ProcessError):
+                sys.exit(str(error))
+            raise
+
+
+def _gpu_count() -> int:
+    """As torch sees them, or TensorFlow where there is no torch."""
+    if importlib.util.find_spec("torch"):
+        return require("torch").cuda.device_count()
+    if importlib.util.find_spec("tensorflow"):
+        return len(require("tensorflow").config.list_physical_devices("GPU"))
+    return 0
 
 
 @contextmanager
@@ -65,7 +98,7 @@ def _rendezvous(count: int) -> Iterator[dict[str, str]]:
         }
 
 
-def _run_script(script: Path, arguments: list[str], variables: dict[str, str], _: Path) -> None:
+def _run_script(script: Path, arguments: list[str], variables: dict[str, str], _: launch.Rank) -> None:
     os.environ.update(variables)
     sys.argv[:], sys.path[0] = [str(script), *arguments], str(script.absolute().parent)
     try:

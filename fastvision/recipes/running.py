@@ -12,7 +12,7 @@ from fastvision.recipes import data, folder
 from fastvision.recipes.config import Config
 from fastvision.recipes.loop import Loop
 from fastvision.recipes.timing import Timing
-from fastvision.train import launcher, placement
+from fastvision.train import launch
 from fastvision.train.sums import Sums
 
 
@@ -65,8 +65,8 @@ def run(config: Config) -> list[dict[str, Any]]:
             )
         if place.world_size > 1:
             return job(None, None)
-        sums, shares = Sums(count, resources), resources.enter_context(placement.shares_for(count))
-        return launcher.launch(partial(job, sums), shares, descriptors=sums.descriptors)[0]
+        sums = Sums(count, resources)
+        return launch.run(lambda rank: job(sums, rank.folder), count, descriptors=sums.descriptors)[0]
 
 
 def _as_rank(

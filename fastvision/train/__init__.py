@@ -3,9 +3,10 @@
 import importlib
 from typing import Any
 
+from fastvision.train import launch
 from fastvision.train.api import FitResult, fit, predict, test, validate
 
-__all__ = ["FitResult", "fit", "predict", "test", "validate"]
+__all__ = ["FitResult", "fit", "launch", "predict", "test", "validate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ import torch
 from fastvision import ranks
 from fastvision.frameworks import require
 from fastvision.randomness import seed_globals
-from fastvision.train import launcher, placement
+from fastvision.train import launch
 from fastvision.train.attributes import attributes_of, restore_attributes
 from fastvision.train.lightning.plain import Recipe
 
@@ -31,8 +31,9 @@ def spread(trainer: Any, action: str, model: Any, recipe: Recipe | None, argumen
     options |= {"max_epochs": trainer.max_epochs, "max_steps": trainer.max_steps, "precision": trainer.precision}
     progress = trainer.fit_loop.state_dict(), trainer._own.state_dict()
     job = partial(_as_rank, trainer.package, options, progress, action, model.cpu(), recipe, arguments)
-    with placement.shares_for(trainer.num_processes, trainer.cores_per_process) as shares:
-        outcomes = launcher.launch(job, shares, on_gpu=trainer.strategy.root_device.type == "cuda")
+    outcomes = launch.run(
+        lambda rank: job(rank.folder), trainer.num_processes, cores_per_process=trainer.cores_per_process
+    )
     first = outcomes[0]
     for name, parts in first["new parts"].items():
         getattr(model, name).update(parts)

@@ -12,7 +12,7 @@ import torch
 from fastvision import cores, machine, randomness, ranks
 from fastvision.frameworks import require
 from fastvision.loaders import Loader
-from fastvision.train import placement
+from fastvision.train import launch
 from fastvision.train.lightning import metrics, speed
 from fastvision.train.lightning.callback import Fastvision
 from fastvision.train.lightning.data import as_loader
@@ -50,7 +50,7 @@ class Trainer:
         **options: Any,
     ) -> None:
         """`channels_last` is by default used where it is safe and pays. `options` are Lightning's."""
-        placement.check_counts(num_processes, cores_per_process)
+        launch.check_counts(num_processes, cores_per_process)
         if use_ipex:
             speed.check_ipex()
         own = {
@@ -74,7 +74,7 @@ class Trainer:
         count = (
             ranks.local_place().world_size
             if self._is_rank
-            else placement.process_count(num_processes, len(gpus), cores_per_process)
+            else launch.process_count(num_processes, len(gpus), cores_per_process)
         )
         self.num_processes = count
         if not on_gpus and (count > 1 or accelerator == "cpu" or not torch.backends.mps.is_available()):

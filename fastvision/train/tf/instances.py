@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from fastvision.loaders import Loader
-from fastvision.train import placement
+from fastvision.train import launch
 from fastvision.train.tf import jobs
 from fastvision.train.tf.feeding import first_batch
 from fastvision.train.tf.groups import Group
@@ -70,7 +70,7 @@ def multi_instance(
 
     The caller gets rank 0's result and printed output, and the trained state in its own models, optimizers and metrics.
     """
-    placement.check_counts(num_processes, cores_per_process)
+    launch.check_counts(num_processes, cores_per_process)
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -11,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from fastvision import machine, randomness, ranks
-from fastvision.train import launcher, placement
+from fastvision.train import launch
 from fastvision.train.sums import Sums
 from fastvision.train.tf import clusters, feeding, shipping
 from fastvision.train.tf.groups import Cluster, Group, Machine
@@ -21,7 +20,7 @@ Job = Callable[..., Any]  # takes the group, then its arguments
 
 def process_count(num_processes: Any, cores_per_process: int | None) -> int:
     """0 for none: the work stays in this process, alone."""
-    placement.check_counts(num_processes, cores_per_process)
+    launch.check_counts(num_processes, cores_per_process)
     if keras.backend.backend() != "tensorflow":
         raise ValueError(
             f"This needs Keras on TensorFlow, not on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow."
@@ -33,7 +32,7 @@ def process_count(num_processes: Any, cores_per_process: int | None) -> int:
                 "num_processes; on one machine, start a single process."
             )
         return ranks.current_place().world_size
-    count = placement.process_count(num_processes, len(tf.config.list_physical_devices("GPU")), cores_per_process)
+    count = launch.process_count(num_processes, len(tf.config.list_physical_devices("GPU")), cores_per_process)
     return count if count > 1 or cores_per_process else 0
 
 
@@ -49,9 +48,11 @@ def run(job: Job, arguments: tuple[Any, ...], count: int, cores_per_process: int
         content, stateful = shipping.pack((arguments, job), dealer.stand_in_for)
         policy, seed = keras.config.dtype_policy().name, randomness.global_seed() % 2**31
         as_rank = partial(_as_rank, content, sums, dealer.descriptors, (policy, keras.config.floatx()), seed)
-        shares = resources.enter_context(placement.shares_for(count, cores_per_process))
+        descriptors = [*sums.descriptors, *dealer.descriptors]
         try:
-            result, states = launcher.launch(as_rank, shares, gpus > 0, [*sums.descriptors, *dealer.descriptors])[0]
+            result, states = launch.run(
+                as_rank, count, cores_per_process=cores_per_process, gpus=gpus, descriptors=descriptors
+            )[0]
         except Exception as error:
             raise dealer.error or error from None
     shipping.restore(stateful, states)
@@ -71,7 +72,7 @@ def join(sums: Sums) -> Group:
     return Machine(sums)
 
 
-def _as_rank(content: bytes, sums: Sums, pipes: list[int], types: tuple[str, str], seed: int, _: Path) -> Any:
+def _as_rank(content: bytes, sums: Sums, pipes: list[int], types: tuple[str, str], seed: int, _: launch.Rank) -> Any:
     group = join(sums)
     place = group.place
     keras.config.set_floatx(types[1])

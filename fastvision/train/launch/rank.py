@@ -1,0 +1,104 @@
+"""What a launched function knows of its job."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fastvision.frameworks import require
+
+if TYPE_CHECKING:
+    from fastvision.train.launch.processes import Processes
+
+
+class Rank:
+    """One process of a job. `run` and `join` make it, and close it when the function ends.
+
+    Args:
+        index: Its number among all ranks, from 0.
+        world_size: The number of ranks.
+        folder: Shared by the ranks, readable by this user alone, and removed afterwards. None under another launcher.
+        others: The processes that this one started, if it is the caller.
+    """
+
+    def __init__(
+        self, index: int, world_size: int, folder: Path | None = None, others: "Processes | None" = None
+    ) -> None:
+        self.index, self.world_size, self.folder = index, world_size, folder
+        self._others, self._resources = others, ExitStack()
+
+    def init_process_group(self, backend: str = "gloo") -> None:
+        """Connects the ranks through torch.distributed, whose default group then lasts until the job ends.
+
+        On one machine they meet through a file, as torch's TCP store listens on every interface. Under torchrun or
+        srun they meet at MASTER_ADDR or on the step's first host, and the group lasts as long as the process.
+
+        Args:
+            backend: "gloo" for CPUs, "nccl" for GPUs.
+        """
+        distributed = require("torch.distributed")
+        if self.folder is None:
+            if not distributed.is_initialized():
+                _name_first_host()
+                distributed.init_process_group(backend, rank=self.index, world_size=self.world_size)
+            return
+        path = self.folder / "store"
+        store = distributed.FileStore(str(path), self.world_size)
+        self.on_failure(lambda: _break_store(path))
+        self._resources.callback(setattr, sys, "excepthook", sys.excepthook)  # torch's adds "[rank0]" to each line
+        self._resources.callback(_destroy_process_group)
+        distributed.init_process_group(backend, store=store, rank=self.index, world_size=self.world_size)
+        if backend != "gloo":  # which sees by itself that a peer has gone
+            self.on_failure(lambda: distributed.group.WORLD.abort())
+
+    def on_failure(self, release: Callable[[], object]) -> None:
+        """Names what frees the caller from a wait for other ranks, if neither their end nor a signal does.
+
+        Args:
+            release: Called on another thread after a rank has failed and all have been ended. It is called only in
+                the caller, as other ranks are simply ended.
+        """
+        if self._others:
+            self._others.on_failure(release)
+
+    def signal_others(self, number: int) -> None:
+        """Passes a signal from the caller on to the ranks that it started. Elsewhere it does nothing.
+
+        Args:
+            number: The signal.
+        """
+        if self._others:
+            self._others.send_signal(number)
+
+    def close(self) -> None:
+        """Ends the process group, if `init_process_group` made one for this job."""
+        self._resources.close()
+
+
+def _name_first_host() -> None:
+    """srun sets no MASTER_ADDR. Lightning reads its node lists, and derives a port from the job's number."""
+    if "SLURM_PROCID" in os.environ and not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        package = "lightning.fabric" if "lightning" in sys.modules else "lightning_fabric"
+        slurm = require(f"{package}.plugins.environments").SLURMEnvironment(auto_requeue=False)
+        # A step may run on only some of its job's nodes.
+        if nodes := os.environ.get("SLURM_STEP_NODELIST"):
+            os.environ.setdefault("MASTER_ADDR", slurm.resolve_root_node_address(nodes))
+        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+
+
+def _break_store(path: Path) -> None:
+    """A FileStore waits for a file that is missing, without heeding signals, but raises for a link to itself."""
+    link = path.with_name("broken-store")
+    link.symlink_to(path.name)
+    link.replace(path)
+
+
+def _destroy_process_group() -> None:
+    distributed = require("torch.distributed")
+    if not distributed.is_initialized():
+        # A failed attempt has used up the first group's name, which the next job needs. Only this gives it back.
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    with suppress(RuntimeError):  # it was aborted
+        distributed.destroy_process_group()
