@@ -90,6 +90,14 @@ def test_a_failed_rank_is_an_error_in_the_caller(caller_works, without_torch):
             launch.run(work, 2, in_caller=work if caller_works else None)
 
 
+def test_started_ranks_leave_the_caller_alone():
+    before = os.sched_getaffinity(0), dict(os.environ)
+    with launch.start(rank_one_does(die), 2, inherit_state=False) as processes:
+        assert (os.sched_getaffinity(0), dict(os.environ)) == before
+        with pytest.raises(ProcessError, match="Rank 1"):
+            processes.check(60)
+
+
 def test_the_callers_own_error_ends_the_others(without_torch):
     before = psutil.Process().children()
     with pytest.raises(KeyError):

@@ -4,8 +4,9 @@ The ranks are new interpreters that get the function by value, so the caller's s
 it needs no `__main__` guard, and may be a notebook. See docs/launching.md.
 """
 
-from fastvision.train.launch.jobs import is_launched, join, run
+from fastvision.train.launch.jobs import is_launched, join, run, start
 from fastvision.train.launch.placement import ProcessCount, check_counts, process_count
+from fastvision.train.launch.processes import Processes
 from fastvision.train.launch.rank import Rank
 
-__all__ = ["ProcessCount", "Rank", "check_counts", "is_launched", "join", "process_count", "run"]
+__all__ = ["ProcessCount", "Processes", "Rank", "check_counts", "is_launched", "join", "process_count", "run", "start"]

@@ -43,25 +43,60 @@ def run(
         inherit_state: False starts the ranks with fresh generators and default settings, as for a whole script.
     """
     count = placement.process_count(num_processes, gpus, cores_per_process)
-    state = ProgramState() if inherit_state else None
+    first = 0 if in_caller is None else 1
+    with _started(function, count, first, cores_per_process, gpus > 0, descriptors, inherit_state) as (others, shares):
+        if in_caller is None:
+            return others.results()
+        with (
+            settings.applied_here(shares[0], settings.rank_variables(0, shares, gpus > 0)),
+            closing(Rank(0, count, others.folder, others)) as rank,
+            others.beside_caller(),
+        ):
+            own_result = in_caller(rank)
+        return [own_result, *others.results()]
+
+
+@contextmanager
+def start(
+    function: Callable[[Rank], object],
+    num_processes: ProcessCount = "auto",
+    *,
+    cores_per_process: int | None = None,
+    descriptors: Sequence[int] = (),
+    inherit_state: bool = True,
+) -> Iterator[Processes]:
+    """Starts ranks as `run` does, but leaves the caller free and unchanged. They are ended with the block.
+
+    Args:
+        function: Takes a `Rank`.
+        num_processes: The number of ranks, or "auto".
+        cores_per_process: Physical cores for each rank. By default all are divided.
+        descriptors: Open files and sockets that the ranks inherit, under the same numbers.
+        inherit_state: False starts the ranks with fresh generators and default settings.
+    """
+    count = placement.process_count(num_processes, 0, cores_per_process)
+    with _started(function, count, 0, cores_per_process, False, descriptors, inherit_state) as (processes, _):
+        yield processes
+
+
+@contextmanager
+def _started(
+    function: Callable[[Rank], object],
+    count: int,
+    first: int,
+    cores_per_process: int | None,
+    on_gpu: bool,
+    descriptors: Sequence[int],
+    inherit_state: bool,
+) -> Iterator[tuple[Processes, list[cores.Share]]]:
     with (
         placement.shares_for(count, cores_per_process) as shares,
         tempfile.TemporaryDirectory(prefix="fastvision-") as folder,
         closing(Processes(Path(folder))) as processes,
     ):
-        plans = {rank: (share, settings.rank_variables(rank, shares, gpus > 0)) for rank, share in enumerate(shares)}
-        if in_caller is None:
-            processes.start((function, state), plans, descriptors)
-            return processes.results()
-        own_plan = plans.pop(0)
-        processes.start((function, state), plans, descriptors)
-        with (
-            settings.applied_here(*own_plan),
-            closing(Rank(0, count, Path(folder), processes)) as rank,
-            processes.beside_caller(),
-        ):
-            own_result = in_caller(rank)
-        return [own_result, *processes.results()]
+        plans = {rank: (shares[rank], settings.rank_variables(rank, shares, on_gpu)) for rank in range(first, count)}
+        processes.start((function, ProgramState() if inherit_state else None), plans, descriptors)
+        yield processes, shares
 
 
 def is_launched() -> bool:

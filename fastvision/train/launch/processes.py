@@ -33,7 +33,7 @@ class Processes:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._failure: Callable[[], BaseException] | None = None
         self._releases: list[Callable[[], object]] = []
@@ -56,12 +56,12 @@ class Processes:
             descriptors: Files that they inherit.
         """
         if ranks:
-            (self._folder / worker.START).write_bytes(pickle.dumps((sys.path, sys.argv)))
-            shipping.send(job, self._folder / worker.JOB)
+            (self.folder / worker.START).write_bytes(pickle.dumps((sys.path, sys.argv)))
+            shipping.send(job, self.folder / worker.JOB)
         for rank, (share, variables) in ranks.items():
             cpus = ",".join(map(str, share.cpus))
             self._processes[rank] = subprocess.Popen(
-                [sys.executable, "-P", worker.__file__, str(os.getpid()), str(self._folder), cpus],
+                [sys.executable, "-P", worker.__file__, str(os.getpid()), str(self.folder), cpus],
                 env=settings.new_environment(variables),
                 stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
@@ -69,12 +69,21 @@ class Processes:
             )
         self._watcher.start()
 
+    def check(self, timeout: float = 0) -> None:
+        """Raises the first failure, if a rank has raised or died.
+
+        Args:
+            timeout: Seconds to wait for one, as a process's connections close just before its end is seen.
+        """
+        self._has_ended.wait(timeout)
+        if self._failure:
+            raise self._failure()
+
     def results(self) -> list[Any]:
         """Waits for the ranks, and returns their results in order, or raises the first failure."""
         self._has_ended.wait()
-        if self._failure:
-            raise self._failure()
-        return [pickle.loads((self._folder / worker.RESULT.format(rank)).read_bytes()) for rank in self._processes]
+        self.check()
+        return [pickle.loads((self.folder / worker.RESULT.format(rank)).read_bytes()) for rank in self._processes]
 
     @contextmanager
     def beside_caller(self) -> Iterator[None]:
@@ -170,7 +179,7 @@ class Processes:
         if silent := [rank for rank in failed if not self._has(worker.ERROR, rank)]:
             return lambda: ProcessError(f"Rank {silent[0]} {how_it_ended(codes[silent[0]])}")
         reports = {
-            rank: pickle.loads((self._folder / worker.ERROR.format(rank)).read_bytes())
+            rank: pickle.loads((self.folder / worker.ERROR.format(rank)).read_bytes())
             for rank in codes
             if self._has(worker.ERROR, rank)
         }
@@ -178,4 +187,4 @@ class Processes:
         return lambda: reports[first].error(f"rank {first}")
 
     def _has(self, name: str, rank: int) -> bool:
-        return (self._folder / name.format(rank)).exists()
+        return (self.folder / name.format(rank)).exists()
