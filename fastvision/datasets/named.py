@@ -96,5 +96,5 @@ def wrap_dataset_for_transforms_v2(dataset: Any, target_keys: Any = None) -> Any
     if target_keys is not None:
         raise ValueError(f"target_keys={target_keys!r}: {type(dataset).__name__} has no keys in its targets")
     wrapped: Any = copy.copy(dataset)
-    wrapped._masks_are_tensors = True
+    wrapped.masks_are_tensors = True
     return wrapped

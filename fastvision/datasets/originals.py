@@ -22,7 +22,7 @@ _TURNED_OFF = {
     "target_transform": None,
     "transforms": None,
     "apply_exif_orientation": False,
-    "_masks_are_tensors": False,
+    "masks_are_tensors": False,
 }
 
 

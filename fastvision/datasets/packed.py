@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from fastvision.datasets import records, storage
+from fastvision.datasets import records, storage, tfrecord
 from fastvision.datasets.shards import ShardedDataset, open_files
 from fastvision.datasets.storage import File, Options
-from fastvision.datasets.tfrecord import IMAGE_KEY, TFRecordDataset
+from fastvision.datasets.tfrecord import IMAGE_KEY
 from fastvision.datasets.vision import PathLike, Transform
 from fastvision.image import decode_image, decode_mask
 
 FORMAT, VERSION, MANIFEST = "fastvision pack", 1, "pack.json"
 NAME_KEY, INDEX_KEY, LABEL_KEY, MASK_KEY, JSON_KEY = "name", "seek", "label", "mask", "json"
 GREY_KEY = "grey"
-ROW = np.dtype([*TFRecordDataset._ROW.descr, ("label", "<i8")])
+ROW = np.dtype([*tfrecord.ROW.descr, ("label", "<i8")])
 
 _MAX_MANIFEST_BYTES = 1 << 28
 _MANIFEST_SHAPE = {
@@ -33,12 +33,26 @@ _MANIFEST_SHAPE = {
 
 
 def manifest_checksum(manifest: dict[str, Any]) -> str:
+    """The checksum of the other keys of `manifest`."""
     content = {key: value for key, value in manifest.items() if key != "checksum"}
     return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
 
 
 class PackedDataset(ShardedDataset):
-    """What `pack` wrote, from a folder or URL. `apply_exif_orientation` is by default the packed dataset's."""
+    """What `pack` wrote. A sample is (image, target).
+
+    Args:
+        root: The pack's folder, or its URL.
+        transform: Takes a PIL image, and returns what the sample holds in its place.
+        target_transform: Takes the target, and returns what the sample holds in its place.
+        transforms: Takes an image and its target, and returns both. It excludes the two before it.
+        apply_exif_orientation: Whether to turn photographs upright. By default, as the packed dataset did.
+        storage_options: Passed to fsspec for a URL, such as credentials.
+
+    Attributes:
+        classes: The packed dataset's class names, if it had any.
+        class_to_idx: Each class's index.
+    """
 
     def __init__(
         self,
@@ -91,6 +105,7 @@ class PackedDataset(ShardedDataset):
 
     @functools.cached_property
     def targets(self) -> list[Any]:
+        """Each sample's target. Unless all are whole numbers, they are read from every sample on first use."""
         return self._table["label"].tolist() if self._has_labels else super().targets
 
 

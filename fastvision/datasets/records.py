@@ -18,18 +18,19 @@ FOOTER = struct.Struct("<I")
 
 
 def checksum(content: bytes) -> int:
+    """TFRecord's masked CRC-32C of `content`."""
     crc = google_crc32c.value(content)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def framed(content: bytes) -> tuple[bytes, int]:
-    """The record, and its content's checksum."""
+    """The record that holds `content`, and that content's checksum."""
     crc = checksum(content)
     return HEADER.pack(len(content), checksum(len(content).to_bytes(8, "little"))) + content + FOOTER.pack(crc), crc
 
 
 def scan(file: File) -> Iterator[tuple[int, int, int]]:
-    """Each record's offset, and its content's size and checksum."""
+    """The offset of each record in `file`, and its content's size and checksum."""
     stream, offset = Stream(file), 0
     while header := stream.read(HEADER.size):
         size, crc = HEADER.unpack(header.ljust(HEADER.size))
@@ -47,6 +48,7 @@ def scan(file: File) -> Iterator[tuple[int, int, int]]:
 
 
 def read_features(file: File, offset: int, size: int, crc: int) -> Mapping[str, Any]:
+    """The features of the record in `file` whose `offset`, `size` and `crc` came from `scan`."""
     content = file.read(offset + HEADER.size, size)
     if checksum(content) != crc:
         raise file.damage(offset, "the record's checksum is wrong")
@@ -57,10 +59,12 @@ def read_features(file: File, offset: int, size: int, crc: int) -> Mapping[str, 
 
 
 def values_of(feature: Any) -> Any:
+    """The list in `feature`, of whichever type."""
     return feature.bytes_list.value or feature.int64_list.value or feature.float_list.value
 
 
 def example(features: Mapping[str, bytes | int]) -> bytes:
+    """A serialised `tf.train.Example` with one value for each of the `features`."""
     message = _example_class()()
     for key, value in features.items():
         feature = message.features.feature[key]

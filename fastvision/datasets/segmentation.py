@@ -5,35 +5,53 @@ from typing import Any
 
 from PIL import Image
 
-from fastvision.datasets.folder import IMG_EXTENSIONS
 from fastvision.datasets.listing import Listing, list_files
 from fastvision.datasets.vision import PathLike, Transform, VisionDataset
 from fastvision.frameworks import loaded, require
-from fastvision.image import _native, decode_mask, open_image, upright
+from fastvision.image import _native, decode_mask, formats, open_image, upright
 
 _MAX_NAMED = 10
+_ENDINGS = (*formats.TORCHVISION_ENDINGS, *formats.PHONE_ENDINGS, ".gif")
 
 
 class MaskedDataset(VisionDataset):
-    """What datasets with masks share."""
+    """The base of datasets whose targets may be masks. Its arguments are `VisionDataset`'s.
 
-    _masks_are_tensors = False
+    Attributes:
+        masks_are_tensors: Whether masks are always `tv_tensors.Mask`, as `wrap_dataset_for_transforms_v2` makes them.
+    """
+
+    masks_are_tensors = False
 
     def apply_transforms(self, image: Any, target: Any) -> tuple[Any, Any]:
-        if isinstance(target, Image.Image):
-            target = upright(target) if self.apply_exif_orientation else target
-            # v2 would take a PIL mask for a second image, and blend its classes.
-            v2 = loaded("torchvision.transforms.v2")
-            if self._masks_are_tensors or (v2 and isinstance(self.transforms, v2.Transform)):
-                target = require("torchvision.tv_tensors").Mask(target)
+        """As `VisionDataset`'s. Masks in `target` are turned upright like `image`, and marked as masks for v2."""
+        target = tuple(map(self._prepared, target)) if type(target) is tuple else self._prepared(target)
         return super().apply_transforms(image, target)
+
+    def _prepared(self, target: Any) -> Any:
+        if not isinstance(target, Image.Image):
+            return target
+        mask = upright(target) if self.apply_exif_orientation else target
+        # v2 would take a PIL mask for a second image, and blend its classes.
+        v2 = loaded("torchvision.transforms.v2")
+        if self.masks_are_tensors or (v2 and isinstance(self.transforms, v2.Transform)):
+            return require("torchvision.tv_tensors").Mask(mask)
+        return mask
 
 
 class SegmentationImageFolder(MaskedDataset):
-    """`root/images/**/name.jpg` with `root/masks/**/name.png`; or, given `mask_root`, `root/**` with `mask_root/**`.
+    """Images with a mask each, as `root/images/**/name.jpg` and `root/masks/**/name.png`. A sample is (image, mask).
 
     A mask holds class numbers. It comes as a PIL image, or as a `tv_tensors.Mask` if `transforms` is a v2 transform.
-    `mask_suffix` is what masks have after the shared name, such as "_mask".
+
+    Args:
+        root: The folder that holds images/ and masks/; or, given `mask_root`, the folder of the images.
+        mask_root: The folder of the masks.
+        transform: Takes a PIL image, and returns what the sample holds in its place.
+        target_transform: Takes the mask, and returns what the sample holds in its place.
+        transforms: Takes an image and its mask, and returns both. It excludes the two before it.
+        mask_suffix: What masks have after the shared name, such as "_mask".
+        apply_exif_orientation: Whether to turn images and masks upright, each as its own EXIF tag says.
     """
 
     def __init__(
@@ -60,14 +78,16 @@ class SegmentationImageFolder(MaskedDataset):
                 f"{len(alone)} file(s) have no partner of the same name: {', '.join(alone[:_MAX_NAMED])}"
                 f"{', ...' * (len(alone) > _MAX_NAMED)}. Add or remove files, or pass mask_suffix."
             )
-        self._images, self._masks = (_packed([paths[stem] for stem in images]) for paths in (images, masks))
+        self._images, self._masks = (Listing.of_paths([paths[stem] for stem in images]) for paths in (images, masks))
 
     @property
     def images(self) -> list[str]:
+        """Each sample's image file."""
         return [path for path, _ in self._images]
 
     @property
     def masks(self) -> list[str]:
+        """Each sample's mask file."""
         return [path for path, _ in self._masks]
 
     def __len__(self) -> int:
@@ -83,14 +103,10 @@ class SegmentationImageFolder(MaskedDataset):
         return self.apply_transforms(image, mask)
 
 
-def _packed(paths: list[str]) -> Listing:
-    return Listing([("", 0, os.fsencode("".join(f"{path}\0" for path in paths)))])
-
-
 def _by_stem(folder: PathLike) -> dict[str, str]:
     top = os.path.join(os.path.expanduser(folder), "")
     paths: dict[str, str] = {}
-    for path, _ in list_files(top, {"": 0}, (*IMG_EXTENSIONS, ".gif"), None, allow_empty=True):
+    for path, _ in list_files(top, {"": 0}, _ENDINGS, None, allow_empty=True):
         stem = os.path.splitext(path.removeprefix(top))[0]
         if paths.setdefault(stem, path) != path:
             raise ValueError(f"{paths[stem]} and {path} have the same name, so they cannot be paired. Remove one.")

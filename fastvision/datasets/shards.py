@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -25,11 +25,15 @@ NO_LABEL = -1
 
 _COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 _NUMBERED = re.compile(r"(.*?)[-_.]?\d+(?:-of-(\d+))?(?:\.[a-z]+)?")
-_OPENERS = 8
+_OPENERS = 32  # requests at a time, as a scan waits for one after another
 
 
 class ShardedDataset(MaskedDataset):
-    _ROW: ClassVar[np.dtype]
+    """The base of datasets in a few large files, on disk or at URLs. Its arguments are `VisionDataset`'s.
+
+    A file that is replaced or rewritten after the dataset was opened raises an OSError.
+    """
+
     _files: Sequence[File]
     _table: np.ndarray
     _ends: list[int]  # of each file's rows
@@ -44,16 +48,18 @@ class ShardedDataset(MaskedDataset):
     def _target(self, file: File, row: tuple[int, ...]) -> Any:
         raise NotImplementedError
 
-    def _open(self, locations: list[str], options: Options, scan_settings: object) -> None:
+    def _open(self, locations: list[str], options: Options, row_type: np.dtype, scan_settings: object) -> None:
         """Finds the samples. A file's table is cached, under the settings that `_scan` depends on."""
         cache = Cache()
-        part = xxhash.xxh3_64_hexdigest(repr((type(self).__name__, self._ROW, scan_settings)).encode())
+        part = xxhash.xxh3_64_hexdigest(repr((type(self).__name__, row_type, scan_settings)).encode())
 
         def table_of(file: File) -> np.ndarray:
+            cache.tidy(file.key)
             if (stored := cache.get(file.key, part)) is None:
-                stored = np.array(list(self._scan(file)), self._ROW).tobytes()
+                stored = np.array(list(self._scan(file)), row_type).tobytes()
+                file.confirm_reads()
                 cache.put(file.key, part, stored)
-            return np.frombuffer(stored, self._ROW)
+            return np.frombuffer(stored, row_type)
 
         self._files = open_files(locations, options)
         pool = ThreadPoolExecutor(_OPENERS if storage.is_url(locations[0]) else 1)
@@ -76,6 +82,11 @@ class ShardedDataset(MaskedDataset):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         return self.apply_transforms(*self._sample(*self._locate(index)))
 
+    @property
+    def checksums(self) -> np.ndarray:
+        """An integer for each sample that depends on that sample alone, and costs no read."""
+        return self._table["checksum"]
+
     def target_at(self, index: int) -> Any:
         """The target of the sample at `index`, from before any transform, without decoding its image."""
         return self._target(*self._locate(index))
@@ -87,6 +98,7 @@ class ShardedDataset(MaskedDataset):
 
 
 def open_files(locations: list[str], options: Options) -> list[File]:
+    """The files at `locations`, with room made in the cache for remote ones. `options` are for fsspec."""
     if not any(map(storage.is_url, locations)):
         return [storage.LocalFile(location) for location in locations]
     with ThreadPoolExecutor(_OPENERS) as pool:
@@ -96,6 +108,7 @@ def open_files(locations: list[str], options: Options) -> list[File]:
 
 
 def refuse_compressed(file: File) -> None:
+    """Raises if `file` is a compressed archive."""
     start = file.read(0, min(file.size, 8))
     if method := next((name for magic, name in _COMPRESSED.items() if start.startswith(magic)), None):
         raise OSError(
@@ -104,7 +117,13 @@ def refuse_compressed(file: File) -> None:
 
 
 def find_shards(shards: Shards, options: Options, usual_name: str) -> list[str]:
-    """`usual_name` is a pattern for the names that count in a folder."""
+    """The location of each shard.
+
+    Args:
+        shards: A file, folder, pattern or URL, or a list of them.
+        options: For fsspec.
+        usual_name: A regular expression for the names that count in a folder.
+    """
     found = []
     for given in map(os.path.expanduser, [shards] if isinstance(shards, str | os.PathLike) else shards):
         for location in [given] if os.path.exists(given) else braceexpand(given, escape=False):

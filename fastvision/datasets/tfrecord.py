@@ -12,17 +12,23 @@ from fastvision.datasets.vision import Transform
 from fastvision.image import decode_image
 
 IMAGE_KEY, IMAGENET_LABEL_KEY = "image/encoded", "image/class/label"
+ROW = np.dtype([("offset", "<i8"), ("size", "<u4"), ("checksum", "<u4")])
 USUAL_NAME = r".*(-\d+-of-\d+|\.tfrec(ords?)?)"
 
 
 class TFRecordDataset(ShardedDataset):
-    """Images in `tf.train.Example` records. `shards` is a file, folder, pattern or URL, or a list of them.
+    """Images in `tf.train.Example` records, in any order and without TensorFlow. A sample is (image, label).
 
-    `first_label` is the stored number of class 0: by default 1 under ImageNet's key, and 0 under any other.
-    A label with several values is an array. With `label_key=None` every label is -1.
+    Args:
+        shards: A file, folder, pattern (with * or {000..099}) or URL, or a list of them.
+        transform: Takes a PIL image, and returns what the sample holds in its place.
+        target_transform: Takes the label, and returns what the sample holds in its place.
+        image_key: The feature that holds the image file's bytes.
+        label_key: The feature that holds the label. One with several values is an array. With None every label is -1.
+        first_label: The stored number of class 0: by default 1 under ImageNet's key, and 0 under any other.
+        apply_exif_orientation: Whether to turn photographs upright, as their EXIF tag says.
+        storage_options: Passed to fsspec for a URL, such as credentials.
     """
-
-    _ROW = np.dtype([("offset", "<i8"), ("size", "<u4"), ("checksum", "<u4")])
 
     def __init__(
         self,
@@ -39,7 +45,7 @@ class TFRecordDataset(ShardedDataset):
         super().__init__(shards, transform=transform, target_transform=target_transform)
         self.image_key, self.label_key, self.apply_exif_orientation = image_key, label_key, apply_exif_orientation
         self.first_label = int(label_key == IMAGENET_LABEL_KEY) if first_label is None else first_label
-        self._open(find_shards(shards, storage_options, USUAL_NAME), storage_options, None)
+        self._open(find_shards(shards, storage_options, USUAL_NAME), storage_options, ROW, None)
 
     def _scan(self, file: File) -> Iterable[tuple[int, ...]]:
         try:

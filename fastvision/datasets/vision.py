@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastvision import machine
-from fastvision.datasets.storage import shown
+from fastvision.datasets.remote import shown
 from fastvision.frameworks import require
 from fastvision.image import render_all, upright
 from fastvision.image.arena import shared_arena

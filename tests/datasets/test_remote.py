@@ -4,14 +4,14 @@ import shutil
 import pytest
 import torch
 
-from fastvision.datasets import ImageFolder, PackedDataset, TarDataset, TFRecordDataset, pack, storage
+from fastvision.datasets import ImageFolder, PackedDataset, TarDataset, TFRecordDataset, pack, remote, storage
 from tests.datasets.common import assert_same_samples, flip_byte
 from tests.datasets.server import serving
 
 
 @pytest.fixture
 def server(image_folder, tars, tfrecords, tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "RETRY_WAITS", (0, 0, 0))
+    monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0, 0))
     monkeypatch.setattr(storage, "BLOCK_BYTES", 100_000)
     pack(ImageFolder(image_folder), tmp_path / "pack")
     for folder in (tars, tfrecords):

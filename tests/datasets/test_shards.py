@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fastvision import transforms
 from fastvision.datasets import ImageFolder, TarDataset, TFRecordDataset, records
 from tests.datasets.common import assert_same_samples, flip_byte, write_tar
 from tests.pictures import encoded, photograph
@@ -165,3 +166,24 @@ def test_a_hostile_tar_is_named(tmp_path, hostile):
     (tmp_path / "a.tar").write_bytes(member("a.jpg", JPEG) + hostile + bytes(1024))
     with pytest.raises(OSError, match=r"a\.tar at offset"):
         TarDataset(tmp_path / "a.tar", label_key="npy")[0]
+
+
+def test_several_label_keys(tars, tmp_path):
+    dataset = TarDataset(tars, label_key=["json", ".CLS"])
+    assert dataset[23][1] == dataset.targets[23] == ({"number": 23}, 2)
+    assert TarDataset(tars, label_key=["cls"])[23][1] == (2,)
+    with pytest.raises(ValueError, match="label_key='txt'"):
+        TarDataset(tars, label_key=("cls", "txt"))
+    files = [("a.jpg", JPEG), ("a.cls", b"7"), ("a.seg.png", encoded(Image.new("L", (30, 20), 5), "PNG"))]
+    resize = transforms.v2.Resize((4, 6))
+    _, (label, mask) = TarDataset(
+        write_tar(tmp_path / "a.tar", files), transforms=resize, label_key=("cls", "seg.png")
+    )[0]
+    assert (label, type(mask).__name__, mask.shape, mask.unique().tolist()) == (7, "Mask", (1, 4, 6), [5])
+
+
+def test_a_samples_checksum_depends_on_it_alone(tars, tfrecords):
+    for kind, folder in ((TarDataset, tars), (TFRecordDataset, tfrecords)):
+        every, last = (kind(shards).checksums.tolist() for shards in (folder, max(folder.iterdir())))
+        assert len(set(every)) == 24
+        assert every[-len(last) :] == last
