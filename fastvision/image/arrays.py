@@ -58,10 +58,10 @@ class Unconverted:
         """Into a place in a batch, which may have its channels last, or else into a new array."""
         out = np.empty(self.shape, np.float32) if place is None else place
         if self.is_planar and out.flags.c_contiguous:
-            convert.to_float_planes(self.pixels, *self.statistics, out, place is not None)
+            convert.to_float_planes(self.pixels, *self.statistics, out, place is not None, False)
         else:
             pixels = out.transpose(1, 2, 0) if self.is_planar else out
-            convert.to_float_pixels(self.pixels, *self.statistics, pixels, place is not None)
+            convert.to_float_pixels(self.pixels, *self.statistics, pixels, place is not None, False)
         return out
 
 

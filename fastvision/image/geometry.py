@@ -5,12 +5,17 @@ from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
+import PIL
 
 from fastvision.image.kernels.common import Pixels
-from fastvision.image.kernels.resample import goes_down_first, resample, source_span
+from fastvision.image.kernels.mirror import mirror
+from fastvision.image.kernels.resample import PRECISION, resample, source_span, torch_weight_bits
 from fastvision.image.plan import BAND_PIXELS, Box, CostlyStep, Plan, Step, shifted, view, with_channels
 
 _SMALL_BYTES = 1 << 15  # up to here, calling OpenCV takes longer than copying
+
+_PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
+_torch_weight_bits = functools.lru_cache(maxsize=4096)(torch_weight_bits)
 
 # Only OpenCV functions that run on the calling thread are used: its pool deadlocks after a fork.
 
@@ -30,7 +35,7 @@ class Crop(Step):
 class Mirror(CostlyStep):
     def compute(self, box: Box) -> Pixels:
         left, top, right, bottom = box
-        return with_channels(cv2.flip(self.source.pixels((self.width - right, top, self.width - left, bottom)), 1))
+        return mirror(self.source.pixels((self.width - right, top, self.width - left, bottom)))
 
 
 class UpsideDown(Step):
@@ -49,9 +54,31 @@ class SwapAxes(Step):
 
 
 class Resize(CostlyStep):
-    def __init__(self, source: Plan, size: tuple[int, int], filter_code: int, is_mirrored: bool = False) -> None:
+    """An antialiased resize that rounds as the installed Pillow does or, if `like_torch`, as torch does on uint8."""
+
+    def __init__(
+        self, source: Plan, size: tuple[int, int], filter_code: int, is_mirrored: bool = False, like_torch: bool = False
+    ) -> None:
         super().__init__(source, size)
-        self.filter_code, self.is_mirrored = filter_code, is_mirrored
+        self.filter_code, self.is_mirrored, self.like_torch = filter_code, is_mirrored, like_torch
+
+    @property
+    def down_first(self) -> bool:
+        """Whether the pass down comes before the pass across. The order changes the rounding."""
+        source = self.source
+        if self.like_torch or _PILLOW < (12, 2):
+            return False
+        if _PILLOW < (13, 0):
+            return source.height > 100 * source.width and self.height < source.height
+        return source.height - self.height > max(2 * (source.width - self.width), 0)
+
+    @property
+    def weight_bits(self) -> tuple[int, int]:
+        """How many bits the weights have after the point, across and down."""
+        if not self.like_torch:
+            return PRECISION, PRECISION
+        across = _torch_weight_bits(self.source.width, self.width, self.filter_code)
+        return across, _torch_weight_bits(self.source.height, self.height, self.filter_code)
 
     def compute(self, box: Box) -> Pixels:
         source = self.source
@@ -60,17 +87,19 @@ class Resize(CostlyStep):
         left, right = source_span(source.width, self.width, self.filter_code, box[0], box[2])
         top, bottom = source_span(source.height, self.height, self.filter_code, box[1], box[3])
         span, sizes = (left, top, right, bottom), (source.width, source.height, self.width, self.height)
-        if (right - left) * (bottom - top) < 2 * BAND_PIXELS or goes_down_first(*sizes):
-            return resample(source.pixels(span), *sizes, self.filter_code, *box, self.is_mirrored)
+        rounding = self.down_first, *self.weight_bits
+        if (right - left) * (bottom - top) < 2 * BAND_PIXELS or self.down_first:
+            return resample(source.pixels(span), *sizes, self.filter_code, *box, self.is_mirrored, *rounding)
         # A height that stays the same leaves the pass across, for any rows; a width, the pass down.
-        across = source.width, 1, self.width, 1, self.filter_code, *box, self.is_mirrored
+        across = source.width, 1, self.width, 1, self.filter_code, *box, self.is_mirrored, *rounding
         narrow = np.concatenate([resample(band, *across) for band in source.bands(span)])
-        return resample(narrow, self.width, *sizes[1:], self.filter_code, *box, False)
+        return resample(narrow, self.width, *sizes[1:], self.filter_code, *box, False, *rounding)
 
 
 def mirrored(source: Plan) -> Plan:
     if type(source) is Resize and source.source.width != source.width and not source.is_computed:
-        return Resize(source.source, (source.width, source.height), source.filter_code, not source.is_mirrored)
+        size = source.width, source.height
+        return Resize(source.source, size, source.filter_code, not source.is_mirrored, source.like_torch)
     return Mirror(source)
 
 

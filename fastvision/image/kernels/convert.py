@@ -18,9 +18,15 @@ _PER_CHANNEL = types.Array(float32, 1, "C", readonly=True)
 
 
 @inlined
-def _scaled(levels: Any, mean: Any, std: Any) -> Any:
+def _factors(multiplies: bool) -> tuple[np.float32, np.float32]:
+    """torchvision's v1 divides by 255. Its v2 multiplies by the reciprocal, which rounds differently."""
+    return np.float32(1 / 255 if multiplies else _HIGH), np.float32(0 if multiplies else _LOW)
+
+
+@inlined
+def _scaled(levels: Any, factors: Any, mean: Any, std: Any) -> Any:
     floats = simd.convert(levels, float32)
-    return (floats * _HIGH + floats * _LOW - mean) / std
+    return (floats * factors[0] + floats * factors[1] - mean) / std
 
 
 @inlined
@@ -33,40 +39,43 @@ def _write(out: Floats, at: int, values: Any, streaming: bool) -> None:
 
 
 @inlined
-def _scaled_one(level: int, mean: np.float32, std: np.float32) -> np.float32:
-    return (np.float32(level) / np.float32(255) - mean) / std
+def _scaled_one(level: int, factors: Any, mean: np.float32, std: np.float32) -> np.float32:
+    return (np.float32(level) * factors[0] + np.float32(level) * factors[1] - mean) / std
 
 
-@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean)
-def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool) -> None:
+@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean, boolean)
+def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool, multiplies: bool) -> None:
     """Fills `out`, channels x height x width, with (level / 255 - mean) / std."""
     height, width, channels = pixels.shape
     stride, plane = pixels.strides[0], height * width
+    factors = _factors(multiplies)
     streaming = read_later and out.ctypes.data % 64 == 0 and width % _LANES == 0
     for y in range(height):
         if width < _LANES:
             for x in range(width):
                 for channel in range(channels):
-                    out[channel, y, x] = _scaled_one(pixels[y, x, channel], mean[channel], std[channel])
+                    out[channel, y, x] = _scaled_one(pixels[y, x, channel], factors, mean[channel], std[channel])
             continue
         for step in range(0, width, _LANES):
             x = min(step, width - _LANES)
             at = y * width + x
             if channels == 3:
                 red, green, blue = simd.split3(simd.load(pixels, y * stride + 3 * x, _RGB_LANES))
-                _write(out, at, _scaled(red, mean[0], std[0]), streaming)
-                _write(out, at + plane, _scaled(green, mean[1], std[1]), streaming)
-                _write(out, at + 2 * plane, _scaled(blue, mean[2], std[2]), streaming)
+                _write(out, at, _scaled(red, factors, mean[0], std[0]), streaming)
+                _write(out, at + plane, _scaled(green, factors, mean[1], std[1]), streaming)
+                _write(out, at + 2 * plane, _scaled(blue, factors, mean[2], std[2]), streaming)
             else:
-                _write(out, at, _scaled(simd.load(pixels, y * stride + x, _LANES), mean[0], std[0]), streaming)
+                grey = simd.load(pixels, y * stride + x, _LANES)
+                _write(out, at, _scaled(grey, factors, mean[0], std[0]), streaming)
     simd.end_streaming()
 
 
-@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean)
-def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool) -> None:
+@kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean, boolean)
+def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool, multiplies: bool) -> None:
     """Fills `out`, height x width x channels, with (level / 255 - mean) / std."""
     height, width, channels = pixels.shape
     stride, row_size = pixels.strides[0], width * channels
+    factors = _factors(multiplies)
     streaming = read_later and out.ctypes.data % 64 == 0 and row_size % _LANES == 0
     # A vector that starts at channel c finds its lanes' statistics from element c on.
     means, stds = np.empty(_LANES + channels, np.float32), np.empty(_LANES + channels, np.float32)
@@ -76,12 +85,12 @@ def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read
         if row_size < _LANES:
             for x in range(width):
                 for channel in range(channels):
-                    out[y, x, channel] = _scaled_one(pixels[y, x, channel], mean[channel], std[channel])
+                    out[y, x, channel] = _scaled_one(pixels[y, x, channel], factors, mean[channel], std[channel])
             continue
         for step in range(0, row_size, _LANES):
             x = min(step, row_size - _LANES)
             levels, channel = simd.load(pixels, y * stride + x, _LANES), x % 3 if channels == 3 else 0
-            scaled = _scaled(levels, simd.load(means, channel, _LANES), simd.load(stds, channel, _LANES))
+            scaled = _scaled(levels, factors, simd.load(means, channel, _LANES), simd.load(stds, channel, _LANES))
             _write(out, y * row_size + x, scaled, streaming)
     simd.end_streaming()
 

@@ -14,7 +14,7 @@ from fastvision.image.kernels.simd import TILE_COLUMNS, TILE_ROWS
 
 LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = FILTERS = (1, 2, 3, 4, 5)  # Pillow's codes
 _SUPPORT = (0.0, 3.0, 1.0, 2.0, 0.5, 1.0)
-_PRECISION = 22
+PRECISION = 22
 _STEP = 3 * TILE_ROWS
 
 # One row for each output pixel: the first source pixel that it reads, then the weights from there on.
@@ -55,15 +55,27 @@ def source_span(source_size: int, size: int, filter_code: int, start: int, stop:
     return _reach(source_size, size, filter_code, start)[0], _reach(source_size, size, filter_code, stop - 1)[1]
 
 
-@kernel(intp, intp, intp, intp, nogil=False)
-def goes_down_first(source_width: int, source_height: int, width: int, height: int) -> bool:
-    """The order of the passes changes the rounding, so it is Pillow's."""
-    return source_height - height > max(2 * (source_width - width), 0)
+@kernel(intp, intp, intp, nogil=False)
+def torch_weight_bits(source_size: int, size: int, filter_code: int) -> int:
+    """The bits that torch keeps after a weight's point, along one axis: as many as let the largest fit an int16."""
+    scale = source_size / size
+    shrink, largest = 1.0 / max(scale, 1.0), 0.0
+    for position in range(size):
+        first, end = _reach(source_size, size, filter_code, position)
+        total, peak = 0.0, 0.0
+        for tap in range(first, end):
+            weight = _response(filter_code, (tap - (position + 0.5) * scale + 0.5) * shrink)
+            total, peak = total + weight, max(peak, weight)
+        largest = max(largest, peak / total)
+    bits = 0
+    while bits < PRECISION and int(0.5 + largest * (2 << bits)) < 1 << 15:
+        bits += 1
+    return bits
 
 
 @helper
-def _taps(source_size: int, size: int, filter_code: int, start: int, stop: int) -> Taps:
-    """Every row gets the same number of weights, so that the filter loops are predictable."""
+def _taps(source_size: int, size: int, filter_code: int, bits: int, start: int, stop: int) -> Taps:
+    """Weights rounded to `bits` bits. Every row gets as many, so that the filter loops are predictable."""
     span_start, span_stop = source_span(source_size, size, filter_code, start, stop)
     count = 0
     for position in range(start, stop):
@@ -82,8 +94,8 @@ def _taps(source_size: int, size: int, filter_code: int, start: int, stop: int) 
         lead = max(first + count - span_stop, 0)
         taps[position - start, 0] = first - lead - span_start
         for tap in range(end - first):
-            weight = (weights[tap] / total if total != 0 else weights[tap]) * (1 << _PRECISION)
-            taps[position - start, 1 + lead + tap] = int(weight + math.copysign(0.5, weight))
+            weight = (weights[tap] / total if total != 0 else weights[tap]) * (1 << bits)
+            taps[position - start, 1 + lead + tap] = int(weight + math.copysign(0.5, weight)) << (PRECISION - bits)
     return taps
 
 
@@ -94,7 +106,7 @@ def _weighted(source: Pixels, offset: int, weight: int) -> Any:
 
 @inlined
 def _store_levels(out: Pixels, at: int, total: Any) -> None:
-    simd.store(out, at, levels((total + (1 << (_PRECISION - 1))) >> _PRECISION))
+    simd.store(out, at, levels((total + (1 << (PRECISION - 1))) >> PRECISION))
 
 
 @inlined
@@ -152,7 +164,7 @@ def _resample_across(pixels: Pixels, taps: Taps, mirrored: bool) -> Pixels:
     return result[:height, : len(taps)]
 
 
-@kernel(PIXELS, intp, intp, intp, intp, intp, intp, intp, intp, intp, boolean)
+@kernel(PIXELS, intp, intp, intp, intp, intp, intp, intp, intp, intp, boolean, boolean, intp, intp)
 def resample(
     pixels: Pixels,
     source_width: int,
@@ -165,16 +177,18 @@ def resample(
     right: int,
     bottom: int,
     mirrored: bool,
+    down_first: bool,
+    bits_across: int,
+    bits_down: int,
 ) -> Pixels:
     """One box of the resized image, from the part of the source that `source_span` names.
 
     The box is `mirrored` for free, but only if the width changes.
     """
-    down_first = goes_down_first(source_width, source_height, width, height)
     if down_first:
-        pixels = _resample_down(pixels, _taps(source_height, height, filter_code, top, bottom))
+        pixels = _resample_down(pixels, _taps(source_height, height, filter_code, bits_down, top, bottom))
     if source_width != width:
-        pixels = _resample_across(pixels, _taps(source_width, width, filter_code, left, right), mirrored)
+        pixels = _resample_across(pixels, _taps(source_width, width, filter_code, bits_across, left, right), mirrored)
     if source_height != height and not down_first:
-        pixels = _resample_down(pixels, _taps(source_height, height, filter_code, top, bottom))
+        pixels = _resample_down(pixels, _taps(source_height, height, filter_code, bits_down, top, bottom))
     return pixels

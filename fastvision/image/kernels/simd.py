@@ -180,6 +180,10 @@ def _selection(lanes_of: Callable[[int], Sequence[int]]) -> Any:
 first_of_four = _selection(lambda count: range(0, count, 4))
 first_three_of_four = _selection(lambda count: [lane for lane in range(count) if lane % 4 < 3])
 
+# Grey or RGB pixels from right to left.
+reversed_lanes = _selection(lambda count: range(count - 1, -1, -1))
+reversed_triples = _selection(lambda count: [first + lane for first in range(count - 3, -1, -3) for lane in range(3)])
+
 
 def _joined(builder: Any, vectors: Sequence[Any]) -> Any:
     """Of two, three or four vectors; a missing fourth is undefined."""
