@@ -4,7 +4,6 @@ LLVM does not vectorise byte transposes or filters with a variable number of tap
 vector operations, which it lowers to whatever the running CPU has (SSE, AVX2, AVX-512, NEON).
 
 Loads and stores count elements from an array's first one, whatever its shape and strides, and check no bounds.
-Numba's cache does not notice edits here: delete the `__pycache__` beside this file after one.
 """
 
 import operator
@@ -14,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 TILE_ROWS = 16
 TILE_COLUMNS = 32
@@ -269,20 +268,24 @@ tile_from_columns = _tile_copy(to_columns=False)
 def _lanewise(function: Callable[..., Any], emit: Callable[[Any, Any, Any, Any], Any], dtype: Any = None) -> None:
     """Lets `function` take two vectors, or a vector and a number, which is converted to the vector's type."""
 
-    @intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        vector = left if isinstance(left, Vector) else right
+    def result_type(left: Any, right: Any) -> Vector | None:
+        vectors = {operand for operand in (left, right) if isinstance(operand, Vector)}
+        if len(vectors) != 1:
+            return None
+        (vector,) = vectors
+        return Vector(dtype or vector.dtype, vector.lanes)
 
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = [_as_vector(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
-            return emit(builder, vector.dtype, *operands)
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = next(operand for operand in signature.args if isinstance(operand, Vector))
+        operands = [_as_vector(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
+        return emit(builder, vector.dtype, *operands)
 
-        return Vector(dtype or vector.dtype, vector.lanes)(left, right), build
-
-    @overload(function)
-    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba wants the lambda's very signature
-        if len({operand for operand in (left, right) if isinstance(operand, Vector)}) == 1:
-            return lambda left, right: apply(left, right)
+    # Not `overload`, which would compile a function of its own for each pair of types.
+    type_callable(function)(lambda _: result_type)
+    for number in (types.Number, types.Boolean):
+        lower_builtin(function, Vector, number)(build)
+        lower_builtin(function, number, Vector)(build)
+    lower_builtin(function, Vector, Vector)(build)
 
 
 def _instruction(for_floats: str, for_signed: str, for_unsigned: str) -> Any:
