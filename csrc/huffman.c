@@ -11,17 +11,26 @@ static symbol describe(const huffman_table *table, int code_bits, uint32_t code,
                     (uint16_t)bias};
 }
 
-static bool build_table(const huffman_spec *spec, bool is_dc, huffman_table *table) {
-    table->spec = spec;
-    table->is_dc = is_dc;
+bool is_valid_table(const huffman_spec *spec, bool is_dc) {
     for (int position = 0; is_dc && position < spec->symbol_count; position++)
         if (spec->symbols[position] > 15) return false;
+    uint32_t end = 0;
+    for (int bits = 1; bits <= MAX_CODE_BITS; bits++) {
+        end = 2 * end + spec->counts[bits];
+        if (end >= 1u << bits) return false;
+    }
+    return true;
+}
+
+static bool build_table(const huffman_spec *spec, bool is_dc, huffman_table *table) {
+    if (!is_valid_table(spec, is_dc)) return false; /* which also keeps `filled` below WINDOW_SIZE */
+    table->spec = spec;
+    table->is_dc = is_dc;
 
     uint32_t code = 0;
     int position = 0, filled = 0;
     for (int bits = 1; bits <= MAX_CODE_BITS; bits++, code <<= 1) {
         uint32_t end = code + spec->counts[bits];
-        if (end >= 1u << bits) return false; /* which also keeps `filled` below WINDOW_SIZE */
         table->first_code[bits] = code;
         table->first_symbol[bits] = position;
         position += spec->counts[bits];

@@ -29,7 +29,10 @@ typedef struct {
     huffman_table storage[2][TABLE_SLOTS];
 } huffman_tables;
 
-/* False if libjpeg would refuse one. `header` must outlive them. */
+/* Whether libjpeg would take it. */
+bool is_valid_table(const huffman_spec *spec, bool is_dc);
+
+/* False unless all are valid. `header` must outlive them. */
 bool build_huffman_tables(const jpeg_header *header, huffman_tables *tables);
 
 symbol find_long_symbol(const huffman_table *table, uint64_t window);

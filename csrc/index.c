@@ -6,8 +6,6 @@
 #include "survey.h"
 
 enum {
-    /* Makes the index at most 4% of the file. A cut decodes half of this in vain for each row. */
-    SCAN_BYTES_PER_CHECKPOINT = 200,
     /* Below this, building the survey's tables takes longer than it saves. */
     MIN_SURVEYED_BYTES = 8192,
 };
@@ -89,15 +87,11 @@ static bool record_checkpoints(const scan *source, survey *hints, seek_index *in
     return true;
 }
 
-static size_t index_size(const jpeg_header *header, uint32_t spacing) {
-    return sizeof(seek_index) + checkpoint_count(header, spacing) * sizeof(uint64_t);
-}
-
 span build_index(const jpeg_header *header) {
     scan *source = read_scan(header);
     if (!source) return (span){NULL, 0};
     uint32_t scan_bytes = source->bit_count / 8;
-    uint32_t spacing = (header->mcu_count - 1) / (scan_bytes / SCAN_BYTES_PER_CHECKPOINT + 1) + 1;
+    uint32_t spacing = spacing_for(header, scan_bytes);
     size_t size = index_size(header, spacing);
     seek_index *index = malloc(size);
     survey *hints = scan_bytes >= MIN_SURVEYED_BYTES ? survey_scan(source) : NULL;

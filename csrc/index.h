@@ -7,6 +7,9 @@
 /* What 8-bit samples can give. */
 enum { DC_BITS = 11, DC_OFFSET = 1 << (DC_BITS - 1) };
 
+/* Makes the index at most 4% of the file. A cut decodes half of this in vain for each row. */
+enum { SCAN_BYTES_PER_CHECKPOINT = 200 };
+
 /* In the machine's byte order. */
 typedef struct __attribute__((packed)) {
     uint32_t spacing; /* in MCUs */
@@ -23,6 +26,14 @@ static inline int checkpoint_dc(uint64_t checkpoint, int component) {
 
 static inline uint32_t checkpoint_count(const jpeg_header *header, uint32_t spacing) {
     return (header->mcu_count - 1) / spacing + 1;
+}
+
+static inline uint32_t spacing_for(const jpeg_header *header, uint32_t scan_bytes) {
+    return (header->mcu_count - 1) / (scan_bytes / SCAN_BYTES_PER_CHECKPOINT + 1) + 1;
+}
+
+static inline size_t index_size(const jpeg_header *header, uint32_t spacing) {
+    return sizeof(seek_index) + checkpoint_count(header, spacing) * sizeof(uint64_t);
 }
 
 /* A malloc'ed index, or no data unless the whole scan walks cleanly. */

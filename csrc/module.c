@@ -6,6 +6,9 @@
 #include "arena.h"
 #include "cut.h"
 #include "file.h"
+#include "loops.h"
+#include "schedule.h"
+#include "stage.h"
 
 /* Files and indexes arrive as `bytes` ("y#"), which no other thread can change while the GIL is released. */
 static span span_of(const char *data, Py_ssize_t size) { return (span){(const uint8_t *)data, (size_t)size}; }
@@ -110,6 +113,75 @@ static PyObject *py_arena_used(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyLong_FromSize_t(arena_used(table));
 }
 
+static bool lies_within(const Py_buffer *memory, long long at, long long size) {
+    if (at >= 0 && at % ALIGNMENT == 0 && (uintptr_t)memory->buf % ALIGNMENT == 0 && size >= 0 && size <= memory->len - at)
+        return true;
+    PyErr_Format(PyExc_ValueError, "%lld bytes at %lld are not an aligned part of %zd", size, at, memory->len);
+    return false;
+}
+
+static PyObject *py_stage_jpeg(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer memory;
+    long long at;
+    const char *data, *index;
+    Py_ssize_t size, index_size;
+    PyObject *result = NULL;
+    if (!PyArg_ParseTuple(args, "w*Ly#y#", &memory, &at, &data, &size, &index, &index_size)) return NULL;
+    if (lies_within(&memory, at, STAGING_OVERHEAD + size + index_size)) {
+        /* Taking the GIL back can cost more than copying a usual file. */
+        PyThreadState *thread = size > 1 << 20 ? PyEval_SaveThread() : NULL;
+        staging done = stage_jpeg(span_of(data, size), span_of(index, index_size), (uint8_t *)memory.buf + at);
+        if (thread) PyEval_RestoreThread(thread);
+        result = done.size ? Py_BuildValue("LLL", done.size, done.file_at, done.found_size) : Py_NewRef(Py_None);
+    }
+    PyBuffer_Release(&memory);
+    return result;
+}
+
+static PyObject *py_measure(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer memory;
+    sample one = {0};
+    needs total;
+    PyObject *result = NULL;
+    if (!PyArg_ParseTuple(args, "w*LLL", &memory, &one.start, &one.nodes_at, &one.end)) return NULL;
+    if (lies_within(&memory, one.start, one.end - one.start))
+        result = measure(memory.buf, &one, &total) ? Py_BuildValue("LL", total.tasks, total.work_bytes) : PyErr_NoMemory();
+    PyBuffer_Release(&memory);
+    return result;
+}
+
+static PyObject *py_schedule(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer memory;
+    const char *samples;
+    Py_ssize_t size;
+    places where;
+    PyObject *result = NULL;
+    if (!PyArg_ParseTuple(args, "w*y#LLLLL", &memory, &samples, &size, &where.table_at, &where.tasks, &where.flags_at,
+                          &where.found_at, &where.work_at))
+        return NULL;
+    if (lies_within(&memory, where.table_at, where.tasks * TASK_BYTES)) {
+        span launches = schedule(memory.buf, (const sample *)samples, (size_t)size / sizeof(sample), &where);
+        result = launches.data ? take_bytes(launches) : PyErr_NoMemory();
+    }
+    PyBuffer_Release(&memory);
+    return result;
+}
+
+static PyObject *py_run_as_loops(PyObject *Py_UNUSED(module), PyObject *args) {
+    int kernel, blocks;
+    const char *argument;
+    Py_ssize_t size;
+    launch on;
+    bool stayed_within;
+    if (!PyArg_ParseTuple(args, "iiy#", &kernel, &blocks, &argument, &size)) return NULL;
+    if (size != sizeof on) return PyErr_Format(PyExc_ValueError, "a kernel's argument has %zu bytes", sizeof on);
+    memcpy(&on, argument, sizeof on);
+    Py_BEGIN_ALLOW_THREADS
+    stayed_within = run_as_loops(kernel, blocks, &on);
+    Py_END_ALLOW_THREADS
+    return stayed_within ? Py_NewRef(Py_None) : PyErr_Format(PyExc_IndexError, "kernel %d left its memory", kernel);
+}
+
 static PyMethodDef methods[] = {
     {"probe", py_probe, METH_VARARGS, NULL},
     {"build_index", py_build_index, METH_VARARGS, NULL},
@@ -118,6 +190,10 @@ static PyMethodDef methods[] = {
     {"arena_find", py_arena_find, METH_VARARGS, NULL},
     {"arena_add", py_arena_add, METH_VARARGS, NULL},
     {"arena_used", py_arena_used, METH_VARARGS, NULL},
+    {"stage_jpeg", py_stage_jpeg, METH_VARARGS, NULL},
+    {"measure", py_measure, METH_VARARGS, NULL},
+    {"schedule", py_schedule, METH_VARARGS, NULL},
+    {"run_as_loops", py_run_as_loops, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -125,7 +201,8 @@ static int add_constants(PyObject *module) {
     PyObject *address = PyLong_FromSize_t((size_t)cut);
     int status = PyModule_AddObjectRef(module, "CUT_ADDRESS", address);
     Py_XDECREF(address);
-    return status;
+    if (status || PyModule_AddIntMacro(module, STAGING_OVERHEAD) || PyModule_AddIntMacro(module, TASK_BYTES)) return -1;
+    return PyModule_AddIntConstant(module, "NODE_BYTES", sizeof(node));
 }
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_constants}, {0, NULL}};

@@ -55,7 +55,7 @@ class Arena:
 
         The key is a digest of the content, so an index is never used with bytes other than its own.
         """
-        key = _digest(data)
+        key = digest(data)
         index = _native.arena_find(self._memory, key)
         if index is not None:
             lookups.hits += 1
@@ -81,8 +81,9 @@ class Arena:
         return _join, (self._address(), self is _shared)
 
 
-def _digest(data: bytes) -> bytes:
-    """xxhash gives up the GIL for 64 KB or more, and getting it back can take ten times as long as a small file."""
+def digest(data: bytes) -> bytes:
+    """The key of the file whose content is `data`."""
+    # xxhash gives up the GIL for 64 KB or more, and getting it back can take ten times as long as a small file.
     if not _PIECE < len(data) < 8 * _PIECE:
         return xxhash.xxh3_128_digest(data)
     hasher, content = xxhash.xxh3_128(), memoryview(data)

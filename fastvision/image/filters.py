@@ -15,7 +15,7 @@ _MAX_BOX_RADIUS = 8  # Pillow's running sum takes the same time at any radius, a
 
 
 def pillow_blur(source: Plan, image_filter: Any) -> Plan | None:
-    """The step for Pillow's GaussianBlur or BoxBlur; None for any other filter."""
+    """The step that applies `image_filter` to `source`, if it is Pillow's GaussianBlur or BoxBlur; or else None."""
     if type(image_filter) not in (ImageFilter.GaussianBlur, ImageFilter.BoxBlur):
         return None
     radii = image_filter.radius if isinstance(image_filter.radius, tuple | list) else (image_filter.radius,) * 2
@@ -29,7 +29,16 @@ def pillow_blur(source: Plan, image_filter: Any) -> Plan | None:
 def projection(
     source: Plan, size: tuple[int, int], matrix: Sequence[float], filter_code: int, fill: Any, maths: int = PILLOW
 ) -> Plan | None:
-    """The step for an affine matrix of 6 numbers, or a perspective one of 8; None if the kernels cannot do it."""
+    """The step for `Image.transform`; None if the kernels cannot do it.
+
+    Args:
+        source: The image before.
+        size: The width and height of the result.
+        matrix: From the result to the source: 6 numbers for an affine warp, or 8 for a perspective one.
+        filter_code: Pillow's number of the filter.
+        fill: The colour outside the source, or None.
+        maths: Whose treatment of the edge to follow, from `kernels.common`.
+    """
     if filter_code not in warp.FILTERS or not can_warp(source) or max(size) > warp.MAX_SIDE:
         return None
     numbers, colour = tuple(map(float, matrix)), _colour(fill, source.channels)
@@ -45,10 +54,12 @@ def projection(
 
 
 def displacement(source: Plan, field: Floats, filter_code: int, fill: Any) -> Plan:
+    """The step that reads each pixel of `source` where `field` says; `filter_code` and `fill` as for `projection`."""
     return Whole(source, warp.displace, field, filter_code, _word(_colour(fill, source.channels)), _fading(fill))
 
 
 def can_warp(source: Plan) -> bool:
+    """Whether `source` is small enough for the kernels' positions."""
     return max(source.width, source.height) <= warp.MAX_SIDE
 
 

@@ -13,6 +13,7 @@ from fastvision.image.kernels.resample import PRECISION, resample, source_span, 
 from fastvision.image.plan import BAND_PIXELS, Box, CostlyStep, Plan, Step, shifted, view, with_channels
 
 _SMALL_BYTES = 1 << 15  # up to here, calling OpenCV takes longer than copying
+_PADDING_MODES = {"edge": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101, "symmetric": cv2.BORDER_REFLECT}
 
 _PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
 _torch_weight_bits = functools.lru_cache(maxsize=4096)(torch_weight_bits)
@@ -21,30 +22,38 @@ _torch_weight_bits = functools.lru_cache(maxsize=4096)(torch_weight_bits)
 
 
 class Crop(Step):
+    """The `box` of `source`, which lies inside it."""
+
     def __init__(self, source: Plan, box: Box) -> None:
         super().__init__(source, (box[2] - box[0], box[3] - box[1]))
-        self._left, self._top = box[:2]
+        self.left, self.top = box[:2]
 
     def pixels(self, box: Box) -> Pixels:
-        return self.source.pixels(shifted(box, self._left, self._top))
+        return self.source.pixels(shifted(box, self.left, self.top))
 
     def bands(self, box: Box) -> Iterator[Pixels]:
-        return self.source.bands(shifted(box, self._left, self._top))
+        return self.source.bands(shifted(box, self.left, self.top))
 
 
 class Mirror(CostlyStep):
+    """`source` with left and right exchanged."""
+
     def compute(self, box: Box) -> Pixels:
         left, top, right, bottom = box
         return mirror(self.source.pixels((self.width - right, top, self.width - left, bottom)))
 
 
 class UpsideDown(Step):
+    """`source` with top and bottom exchanged."""
+
     def pixels(self, box: Box) -> Pixels:
         left, top, right, bottom = box
         return self.source.pixels((left, self.height - bottom, right, self.height - top))[::-1]
 
 
 class SwapAxes(Step):
+    """`source` with rows and columns exchanged."""
+
     def __init__(self, source: Plan) -> None:
         super().__init__(source, (source.height, source.width))
 
@@ -54,7 +63,15 @@ class SwapAxes(Step):
 
 
 class Resize(CostlyStep):
-    """An antialiased resize that rounds as the installed Pillow does or, if `like_torch`, as torch does on uint8."""
+    """An antialiased resize.
+
+    Args:
+        source: The image before.
+        size: The new width and height.
+        filter_code: Pillow's number of any filter but the nearest.
+        is_mirrored: Whether left and right are exchanged afterwards. The width must then change.
+        like_torch: Whether it rounds as torch does on uint8, instead of as the installed Pillow does.
+    """
 
     def __init__(
         self, source: Plan, size: tuple[int, int], filter_code: int, is_mirrored: bool = False, like_torch: bool = False
@@ -97,6 +114,7 @@ class Resize(CostlyStep):
 
 
 def mirrored(source: Plan) -> Plan:
+    """`source` with left and right exchanged, which a resize does for free."""
     if type(source) is Resize and source.source.width != source.width and not source.is_computed:
         size = source.width, source.height
         return Resize(source.source, size, source.filter_code, not source.is_mirrored, source.like_torch)
@@ -116,44 +134,58 @@ TRANSPOSES: dict[int, tuple[Callable[[Plan], Plan], ...]] = {
 
 
 class Border(Step):
-    """Puts the image's top left corner at `corner` of a canvas of one colour."""
+    """An image on a canvas of one colour.
+
+    Args:
+        source: The image, of which any part may miss the canvas.
+        corner: Where on the canvas its top left corner goes.
+        size: The canvas's width and height.
+        colour: A level for each channel.
+    """
 
     def __init__(self, source: Plan, corner: tuple[int, int], size: tuple[int, int], colour: tuple[int, ...]) -> None:
         super().__init__(source, size)
-        self._left, self._top, self._colour = *corner, colour
+        self.left, self.top, self.colour = *corner, colour
 
     def pixels(self, box: Box) -> Pixels:
-        left, top, right, bottom = shifted(box, -self._left, -self._top)
+        left, top, right, bottom = shifted(box, -self.left, -self.top)
         inside = max(left, 0), max(top, 0), min(right, self.source.width), min(bottom, self.source.height)
         if inside[0] >= inside[2] or inside[1] >= inside[3]:
-            return np.full((bottom - top, right - left, self.channels), self._colour, np.uint8)
+            return np.full((bottom - top, right - left, self.channels), self.colour, np.uint8)
         pixels = self.source.pixels(inside)
-        if pixels.size < _SMALL_BYTES and not any(self._colour):
+        if pixels.size < _SMALL_BYTES and not any(self.colour):
             canvas = np.zeros((bottom - top, right - left, self.channels), np.uint8)
             view(canvas, shifted(inside, -left, -top))[...] = pixels
             return canvas
         added = inside[1] - top, bottom - inside[3], inside[0] - left, right - inside[2]
-        return with_channels(cv2.copyMakeBorder(pixels, *added, cv2.BORDER_CONSTANT, value=self._colour))
+        return with_channels(cv2.copyMakeBorder(pixels, *added, cv2.BORDER_CONSTANT, value=self.colour))
 
 
 class Extend(CostlyStep):
-    """Continues the image past its edges, in one of `np.pad`'s modes."""
+    """Continues an image past its edges.
 
-    _MODES = {"edge": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101, "symmetric": cv2.BORDER_REFLECT}  # noqa: RUF012
+    Args:
+        source: The image before.
+        borders: What to add at the left, top, right and bottom.
+        mode: "edge", "reflect" or "symmetric", as for `np.pad`.
+    """
 
     def __init__(self, source: Plan, borders: Box, mode: str) -> None:
         super().__init__(source, bordered_size(source, borders))
-        self._borders, self._mode = borders, self._MODES[mode]
+        self.borders, self.mode = borders, mode
 
     def compute(self, box: Box) -> Pixels:
-        left, top, right, bottom = self._borders
-        return view(with_channels(cv2.copyMakeBorder(self.source.render(), top, bottom, left, right, self._mode)), box)
+        left, top, right, bottom = self.borders
+        extended = cv2.copyMakeBorder(self.source.render(), top, bottom, left, right, _PADDING_MODES[self.mode])
+        return view(with_channels(extended), box)
 
 
 @functools.lru_cache(maxsize=64)
 def clipped_colour(fill: float | tuple[float, ...]) -> tuple[int, ...]:
+    """`fill`, a number or one for each channel, as whole levels from 0 to 255."""
     return tuple(min(max(int(level), 0), 255) for level in (fill if isinstance(fill, tuple) else (fill,)))
 
 
 def bordered_size(source: Plan, borders: Box) -> tuple[int, int]:
+    """The width and height of `source` with `borders` added at its left, top, right and bottom."""
     return source.width + borders[0] + borders[2], source.height + borders[1] + borders[3]

@@ -6,8 +6,7 @@ from typing import Any
 
 import simplejpeg
 
-from fastvision.image import pillow
-from fastvision.image.arena import shared_arena
+from fastvision.image import arena, pillow
 from fastvision.image.kernels.common import Pixels
 from fastvision.image.kernels.region import Layout, decode_region
 from fastvision.image.plan import Box, Plan, band_boxes, view
@@ -25,18 +24,28 @@ _habit = _Habit()
 
 
 def seek_index_of(data: bytes) -> bytes:
-    """For keeping with the file; empty if it would not be used."""
-    return (len(data) >= _MIN_INDEXED_BYTES and shared_arena().index_of(data)) or b""
+    """The index of the file `data`, for keeping with it; empty if it would not be used."""
+    return (len(data) >= _MIN_INDEXED_BYTES and arena.shared_arena().index_of(data)) or b""
 
 
 class Jpeg(Plan):
+    """A tidy JPEG of one or three components, in RGB.
+
+    Args:
+        data: The whole file.
+        name: What error messages call it.
+        size: Its width and height.
+        layout: That of its MCUs, if it can be cut.
+        index: Its seek index, if one was stored with it; empty for none.
+    """
+
     channels = 3
 
     def __init__(
         self, data: bytes, name: str, size: tuple[int, int], layout: Layout | None, index: bytes | None
     ) -> None:
         self.width, self.height = self._size = size
-        self._data, self._name = data, name
+        self.data, self.name = data, name
         self._layout = layout
         self._index = index
         self._whole: Pixels | None = None
@@ -62,22 +71,39 @@ class Jpeg(Plan):
 
     def check(self) -> None:
         """Raises now if the file is damaged."""
-        if not self._seek_index():
+        if not self.seek_index():
             self._decode_whole()
 
     def read_info(self) -> dict[Any, Any]:
-        with pillow.opened(self._data, self._name) as image:
+        """The `info` that Pillow gives the image."""
+        with pillow.opened(self.data, self.name) as image:
             return image.info
 
-    def _seek_index(self) -> bytes:
+    def known_index(self) -> tuple[bytes | None, bytes | None]:
+        """The seek index if one has been built, without building it; or else None, and the key to keep one under.
+
+        The index is empty if the file cannot be cut. A file that is too small to keep an index for has no key.
+        """
+        if self._index or not self._layout:
+            return self._index if self._layout else b"", None
+        if len(self.data) < _MIN_INDEXED_BYTES:
+            return None, None
+        key = arena.digest(self.data)
+        index = arena.shared_arena().find(key)
+        arena.lookups.hits += index is not None
+        arena.lookups.misses += index is None
+        return index, key
+
+    def seek_index(self) -> bytes:
+        """The index, which is built now if need be; empty if the file cannot be cut, or is too small to gain."""
         if self._index is None:
-            self._index = seek_index_of(self._data) if self._layout else b""
+            self._index = seek_index_of(self.data) if self._layout else b""
         return self._index
 
     def _decode_part(self, box: Box) -> Pixels | None:
-        if not (self._layout and self._seek_index()):
+        if not (self._layout and self.seek_index()):
             return None
-        pixels = decode_region(self._data, self._seek_index(), *self._layout, *self._size, *box)
+        pixels = decode_region(self.data, self.seek_index(), *self._layout, *self._size, *box)
         if pixels is None:
             self._layout = None
         return pixels
@@ -87,7 +113,7 @@ class Jpeg(Plan):
             self._whole = self._decode_part((0, 0, *self._size))
         if self._whole is None:
             try:
-                self._whole = simplejpeg.decode_jpeg(self._data, strict=True)
+                self._whole = simplejpeg.decode_jpeg(self.data, strict=True)
             except (ValueError, KeyError):  # on any anomaly, Pillow's verdict stands
-                self._whole = pillow.decode_rgb(self._data, self._name)[0]
+                self._whole = pillow.decode_rgb(self.data, self.name)[0]
         return self._whole

@@ -8,7 +8,7 @@ from PIL import Image
 
 from fastvision.image import colour, filters, geometry, pillow
 from fastvision.image.deferred import DeferredImage, defer
-from fastvision.image.kernels import blur, tone, warp
+from fastvision.image.kernels import blur, warp
 from fastvision.image.kernels.colour import HUE, SATURATION
 from fastvision.image.kernels.common import Floats, Pixels
 from fastvision.image.plan import BAND_PIXELS, Box, Held, Plan, Whole
@@ -68,14 +68,12 @@ def looked_up(source: Plan, _: int, table: Pixels) -> Plan:
 
 @_operation
 def equalized(source: Plan, _: int) -> Plan:
-    pixels = source.render()
-    return colour.LookUp(Held(pixels), tone.equalizing_table(pixels))
+    return colour.Equalize(source)
 
 
 @_operation
 def stretched(source: Plan, maths: int) -> Plan:
-    pixels = source.render()
-    return colour.LookUp(Held(pixels), tone.stretching_table(pixels, maths))
+    return colour.Autocontrast(source, maths)
 
 
 @_operation

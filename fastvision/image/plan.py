@@ -27,9 +27,10 @@ class Plan(ABC):
 
     @abstractmethod
     def pixels(self, box: Box) -> Pixels:
-        """`box` is not empty, and lies inside the image."""
+        """The pixels of `box`, which is not empty, and lies inside the image."""
 
     def render(self) -> Pixels:
+        """All the pixels."""
         return self.pixels((0, 0, self.width, self.height))
 
     def bands(self, box: Box) -> Iterator[Pixels]:
@@ -38,7 +39,7 @@ class Plan(ABC):
 
 
 class Held(Plan):
-    """Pixels that are already in memory."""
+    """`pixels` that are already in memory."""
 
     def __init__(self, pixels: Pixels) -> None:
         self.height, self.width, self.channels = pixels.shape
@@ -52,6 +53,15 @@ class Held(Plan):
 
 
 class Step(Plan):
+    """A plan that reads another. The GPU's renderer knows each kind of step by its exact type.
+
+    Args:
+        source: The image before.
+        size: The width and height of the result, if they are not the source's.
+    """
+
+    is_computed = False  # whether it holds all its pixels
+
     def __init__(self, source: Plan, size: tuple[int, int] | None = None) -> None:
         self.source = source
         self.width, self.height = size or (source.width, source.height)
@@ -66,11 +76,8 @@ class CostlyStep(Step):
     _whole: Pixels | None = None
 
     @abstractmethod
-    def compute(self, box: Box) -> Pixels: ...
-
-    @property
-    def is_computed(self) -> bool:
-        return self._whole is not None
+    def compute(self, box: Box) -> Pixels:
+        """The pixels of `box`, made anew."""
 
     def pixels(self, box: Box) -> Pixels:
         if self._asked or box == (0, 0, self.width, self.height):
@@ -80,12 +87,19 @@ class CostlyStep(Step):
 
     def render(self) -> Pixels:
         if self._whole is None:
-            self._whole, self._asked = self.compute((0, 0, self.width, self.height)), True
+            self._whole = self.compute((0, 0, self.width, self.height))
+            self._asked = self.is_computed = True
         return self._whole
 
 
 class Whole(CostlyStep):
-    """`function(the whole source, *arguments)`"""
+    """A step that needs all of its source. The GPU's renderer knows it by its function.
+
+    Args:
+        source: The image before.
+        function: Takes its pixels and `arguments`, and gives the result's.
+        size: The width and height of the result, if they are not the source's.
+    """
 
     _asked = True
 
@@ -93,27 +107,29 @@ class Whole(CostlyStep):
         self, source: Plan, function: Callable[..., Pixels], *arguments: Any, size: tuple[int, int] | None = None
     ) -> None:
         super().__init__(source, size)
-        self.function, self._arguments = function, arguments
+        self.function, self.arguments = function, arguments
 
     def compute(self, box: Box) -> Pixels:
-        return self.function(self.source.render(), *self._arguments)
+        return self.function(self.source.render(), *self.arguments)
 
 
 def view(pixels: Pixels, box: Box) -> Pixels:
+    """The `box` of `pixels`, without a copy."""
     return pixels[box[1] : box[3], box[0] : box[2]]
 
 
 def band_boxes(box: Box) -> list[Box]:
-    """They meet at multiples of 64 rows, and so between a JPEG's rows of blocks."""
+    """`box` in bands. They meet at multiples of 64 rows, and so between a JPEG's rows of blocks."""
     left, top, right, bottom = box
     rows = (BAND_PIXELS // (right - left) // 64 + 1) * 64
     return [(left, max(y, top), right, min(y + rows, bottom)) for y in range(top - top % rows, bottom, rows)]
 
 
 def shifted(box: Box, x: int, y: int) -> Box:
+    """`box` moved right by `x` and down by `y`."""
     return box[0] + x, box[1] + y, box[2] + x, box[3] + y
 
 
 def with_channels(pixels: np.ndarray) -> Pixels:
-    """OpenCV and Pillow drop the channel axis of grey pixels."""
+    """`pixels` with a channel axis, which OpenCV and Pillow drop for grey."""
     return pixels if pixels.ndim == 3 else pixels[:, :, None]
