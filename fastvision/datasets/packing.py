@@ -67,7 +67,7 @@ def pack(
         names = attribute_of(dataset, "class_to_idx") or {}
         manifest |= {
             "classes": np.array(attribute_of(dataset, "classes") or [], object).tolist(),
-            "class_to_idx": {str(name): int(label) for name, label in names.items()},
+            "class_to_idx": {str(name): int(label) for name, label in names.items() if not isinstance(label, dict)},
             "apply_exif_orientation": bool(attribute_of(dataset, "apply_exif_orientation")),
             "unlabelled": bool(attribute_of(dataset, "is_unlabelled")),
             "max_side": max_side,

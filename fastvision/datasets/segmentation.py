@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image
 
 from fastvision.datasets.listing import Listing, list_files
-from fastvision.datasets.vision import PathLike, Transform, VisionDataset
+from fastvision.datasets.vision import PathLike, Transform, Transforming, VisionDataset
 from fastvision.frameworks import loaded, require
 from fastvision.image import _native, decode_mask, formats, open_image, upright
 
@@ -14,8 +14,8 @@ _MAX_NAMED = 10
 _ENDINGS = (*formats.TORCHVISION_ENDINGS, *formats.PHONE_ENDINGS, ".gif")
 
 
-class MaskedDataset(VisionDataset):
-    """The base of datasets whose targets may be masks. Its arguments are `VisionDataset`'s.
+class MaskHandling(Transforming):
+    """For datasets and streams whose targets may be masks. The arguments are `VisionDataset`'s.
 
     Attributes:
         masks_are_tensors: Whether masks are always `tv_tensors.Mask`, as `wrap_dataset_for_transforms_v2` makes them.
@@ -37,6 +37,10 @@ class MaskedDataset(VisionDataset):
         if self.masks_are_tensors or (v2 and isinstance(self.transforms, v2.Transform)):
             return require("torchvision.tv_tensors").Mask(mask)
         return mask
+
+
+class MaskedDataset(MaskHandling, VisionDataset):
+    """The base of datasets whose targets may be masks. Its arguments are `VisionDataset`'s."""
 
 
 class SegmentationImageFolder(MaskedDataset):

@@ -26,7 +26,14 @@ class _Arrays(VisionDataset):
 
 
 class IdxDataset(_Arrays):
-    """The published files, compressed or not, in `root` or where torchvision's download puts them under it."""
+    """MNIST or Fashion-MNIST from the published files, without torch. A sample is (grey image, class index).
+
+    Args:
+        root: The folder that holds the files, compressed or not; or under which torchvision's download put them.
+        train: The training split if True, and otherwise the test split.
+        transform: Takes a PIL image, and returns what the sample holds in its place.
+        target_transform: Takes the class index, and returns what the sample holds in its place.
+    """
 
     def __init__(
         self,
@@ -45,12 +52,8 @@ class IdxDataset(_Arrays):
 
 
 def _read(folder: Path, name: str, axes: int) -> np.ndarray:
-    found = sorted(
-        path
-        for place in ("", "raw/", "*/raw/")
-        for ending in ("", ".gz")
-        for path in folder.glob(place + name + ending)
-    )
+    patterns = [place + name + ending for place in ("", "raw/", "*/raw/") for ending in ("", ".gz")]
+    found = sorted(path for pattern in patterns for path in folder.glob(pattern))
     if len({path.parent for path in found}) != 1:
         places = (
             f"it is in {found[0].parent} and {found[-1].parent}; name one" if found else "download the dataset there"
@@ -67,7 +70,14 @@ def _read(folder: Path, name: str, axes: int) -> np.ndarray:
 
 
 class CifarDataset(_Arrays):
-    """The unpacked Python version of CIFAR-10 or, if `fine`, CIFAR-100, in `root` or a folder of it."""
+    """CIFAR from its unpacked Python version, without torch. A sample is (image, class index).
+
+    Args:
+        root: The folder that holds the files, or their folder.
+        train: The training split if True, and otherwise the test split.
+        transform: Takes a PIL image, and returns what the sample holds in its place.
+        fine: CIFAR-100 if True, and otherwise CIFAR-10.
+    """
 
     def __init__(
         self, root: PathLike, train: bool = True, transform: Transform | None = None, *, fine: bool = False

@@ -1,9 +1,9 @@
 """The base of all datasets."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from fastvision import machine
 from fastvision.datasets.remote import shown
@@ -13,6 +13,14 @@ from fastvision.image.arena import shared_arena
 
 Transform = Callable[..., Any]
 PathLike = str | os.PathLike[str]
+
+
+class Indexed(Protocol):
+    """Any dataset with a length and samples by index."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
 
 
 @dataclass
@@ -36,45 +44,27 @@ def _separately(owner: Any, image: Any, target: Any) -> tuple[Any, Any]:
     return image, target if owner.target_transform is None else owner.target_transform(target)
 
 
-class VisionDataset:
-    """torchvision's `VisionDataset`, without torch: the base of datasets whose samples have an index.
-
-    A subclass defines `__len__`, and a `__getitem__` that ends with `apply_transforms`.
-
-    Args:
-        root: Where the data is. It is only kept, and shown by `repr`.
-        transforms: Takes an image and its target, and returns both. It excludes the next two.
-        transform: Takes an image, and returns what the sample holds in its place.
-        target_transform: Takes a target, and returns what the sample holds in its place.
-    """
+class Transforming:
+    """What datasets with an index and streams share: their transforms. The arguments are `VisionDataset`'s."""
 
     apply_exif_orientation = False
 
     def __init__(
         self,
-        root: Any = None,
+        root: PathLike | Iterable[PathLike] | None = None,
         transforms: Transform | None = None,
         transform: Transform | None = None,
         target_transform: Transform | None = None,
     ) -> None:
         if transforms is not None and (transform is not None or target_transform is not None):
             raise ValueError("Pass either transforms, or transform and target_transform, not both")
-        self.root = os.path.expanduser(root) if isinstance(root, str) else root
+        self.root: Any = os.path.expanduser(root) if isinstance(root, str) else root
         self.transform, self.target_transform = transform, target_transform
         self.transforms = transforms
         if transform is not None or target_transform is not None:
             self.transforms = StandardTransform(transform, target_transform)
         self._arena = shared_arena()
         machine.expect_large_blocks()  # or each sample's pixels would be fresh pages
-
-    def __class_getitem__(cls, _: Any) -> type:
-        return cls
-
-    def __getitem__(self, index: int) -> Any:
-        raise NotImplementedError
-
-    def __len__(self) -> int:
-        raise NotImplementedError
 
     def apply_transforms(self, image: Any, target: Any) -> tuple[Any, Any]:
         """The last step of `__getitem__`: turns the image upright if asked, and applies the dataset's transforms.
@@ -96,7 +86,29 @@ class VisionDataset:
         render_all(target)
         return image, target
 
-    _transformed = apply_transforms  # the name in the guide of 0.1
+
+class VisionDataset(Transforming):
+    """torchvision's `VisionDataset`, without torch: the base of datasets whose samples have an index.
+
+    A subclass defines `__len__`, and a `__getitem__` that ends with `apply_transforms`.
+
+    Args:
+        root: Where the data is. It is only kept, and shown by `repr`.
+        transforms: Takes an image and its target, and returns both. It excludes the next two.
+        transform: Takes an image, and returns what the sample holds in its place.
+        target_transform: Takes a target, and returns what the sample holds in its place.
+    """
+
+    _transformed = Transforming.apply_transforms  # the name in the guide of 0.1
+
+    def __class_getitem__(cls, _: Any) -> type:
+        return cls
+
+    def __getitem__(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        raise NotImplementedError
 
     def __add__(self, other: Any) -> Any:
         return require("torch.utils.data").ConcatDataset([self, other])
