@@ -1,18 +1,24 @@
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
+from PIL import ExifTags, Image, PngImagePlugin
 
 from fastvision.cli import main
-from fastvision.recipes import config, tensorflow_engine, tensorflow_models
-from fastvision.train.sums import Sums
+from fastvision.image import decode_image, upright
+from fastvision.recipes import config, preprocessing, tensorflow_engine, tensorflow_models
+from fastvision.recipes.formats import SAVED_MODEL_FORMATS, format_of
+from fastvision.recipes.tensorflow_inference import model_input
+from tests.pictures import encoded, photograph, with_alpha
 from tests.recipes.common import Recipes
-from tests.scripts import run
+from tests.scripts import run as run_script
 from tests_tensorflow import model_server
 
 pytestmark = pytest.mark.filterwarnings("ignore:num_processes", "ignore::DeprecationWarning")
@@ -21,58 +27,103 @@ FASHION_MNIST = Path(os.environ.get("FASTVISION_TEST_FASHION_MNIST", "/usr/share
 
 class TestTensorFlow(Recipes):
     framework = "tensorflow"
+    released_loss = 0.02608
 
     def weights_in(self, path):
         return np.concatenate([value.ravel() for name, value in np.load(path).items() if name.startswith("model/")])
 
-    def engine(self, timing):
-        with ExitStack() as resources:
-            return tensorflow_engine.start(timing, 3, Sums(1, resources), None)
+    def run_job(self, job, schedule):
+        return tensorflow_engine.run_job(job, schedule, 3, 1)
 
-    def test_export_and_request(self, image_folder, tmp_path, capsys, monkeypatch):
-        target, _, validation = self.exported(image_folder, tmp_path)
+    @pytest.mark.slow
+    def test_a_messy_folder_from_check_to_requests(self, tmp_path, capsys, monkeypatch):
+        images, run = self.messy_run(tmp_path, capsys)
+        assert "files that the export cannot read: HEIC." in capsys.readouterr().err
+        models = run.folder / "export"
         code = """
-            import pathlib, sys
+            import json, pathlib, sys
             sys.modules["fastvision"] = None
-            import numpy as np, tensorflow as tf
+            import tensorflow as tf
 
-            paths, model = sorted(pathlib.Path(sys.argv[2]).glob("*/*")), tf.saved_model.load(sys.argv[1])
+            paths, model = sorted(pathlib.Path(sys.argv[2]).glob("*/IMG*")), tf.saved_model.load(sys.argv[1])
             outputs = model.signatures["serving_default"](images=tf.constant([path.read_bytes() for path in paths]))
-            print(-np.log(outputs["probabilities"].numpy()[range(24), np.arange(24) // 8]).mean())
+            print(json.dumps([name.decode() for name in outputs["class_name"].numpy()]))
         """
-        # TensorFlow's resize is within a level of Pillow's.
-        assert float(run(code, tmp_path / "fresh", target, image_folder).split()[-1]) == pytest.approx(
-            float(validation["loss"]), abs=0.005
-        )
+        answers = json.loads(run_script(code, tmp_path / "fresh", models / "2", images).splitlines()[-1])
+        assert answers == ["=top"] * 8 + ["bas é"] * 8
 
-        server, port = model_server.start(target.parent, "default", "127.0.0.1:0")
+        server, port = model_server.start(models, "default", "127.0.0.1:0")
+
+        def request(path, *arguments):
+            main(["request", str(path), "--port", str(port), *map(str, arguments)])
+            return capsys.readouterr().out
+
         try:
-            main(["request", str(image_folder), "--port", str(port), "--batch-size", "5", "--num-threads", "3"])
-            assert f"24 images in 5 requests: accuracy {float(validation['accuracy']):.2%}" in capsys.readouterr().out
+            printed = request(tmp_path / "data", "--batch-size", 5, "--num-threads", 3)
+            assert f"Sent the val split in {images}\n2 image(s) were sent as PNG" in printed
+            assert "18 images in 4 requests: accuracy 100.00%" in printed
+            assert re.search(r"Sent all of .* trained on .*\n.*\n18 images", request(images))
+            assert re.search(r"Sent the part held out of .*\n(.*\n)?\d images", request(images, "--run", run.folder))
+            assert re.search(r"no labels\n.*\n9 images in 2 requests: [\d.]+ images/s", request(images / "=top"))
+            shutil.copytree(images / "bas é", tmp_path / "one class/bas é")
+            assert "accuracy 100.00%" in request(tmp_path / "one class")
             with pytest.raises(SystemExit, match=r"NOT_FOUND.*other"):
-                main(["request", str(image_folder), "--port", str(port), "--model-name", "other"])
+                request(images, "--model-name", "other")
         finally:
             server.stop(0).wait()
         with pytest.raises(SystemExit, match="No server answered"):
-            main(["request", str(image_folder), "--port", str(port), "--timeout", "0.2"])
+            request(images, "--timeout", 0.2)
 
-        (program := tmp_path / "tensorflow_model_server").write_text(
-            f'#!/bin/sh\nexec "{sys.executable}" -P "{model_server.__file__}" "$@"'
-        )
+        program = tmp_path / "tensorflow_model_server"
+        program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -P "{model_server.__file__}" "$@"')
         program.chmod(0o755)
         monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-        main(["request", str(image_folder), "--serve", str(target.parent), "--num-requests", "7"])
-        assert re.search(r"56 images in 7 requests.*\nLatency: p50 .* p99", capsys.readouterr().out)
+        printed = request(images, "--serve", models, "--num-requests", 7)
+        assert re.search(r"56 images in 7 requests.*\nLatency: p50 .* p99", printed)
+
+
+def oriented_files(image):
+    for orientation in range(10):
+        for endian in "<>":
+            exif = Image.Exif()
+            exif.endian = endian
+            exif.update({ExifTags.Base.Make: "A phone", ExifTags.Base.Orientation: orientation})
+            yield from (encoded(image, name, exif=exif) for name in ("JPEG", "PNG", "WEBP"))
+    xmp = '<x:xmpmeta>é\n<rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    yield from (encoded(image, name, xmp=xmp.encode()) for name in ("JPEG", "WEBP"))
+    (text := PngImagePlugin.PngInfo()).add_itxt("XML:com.adobe.xmp", xmp)
+    yield encoded(image, "PNG", pnginfo=text)
+    exif[ExifTags.Base.Orientation] = 8
+    yield encoded(image, exif=exif, xmp=xmp.encode())
+    yield from (encoded(image, exif=exif.tobytes()[:length]) for length in (14, 20, 30))
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_an_export_gives_the_model_what_validation_does():
+    image = photograph(53, 38)
+    files = [*oriented_files(image), encoded(image, progressive=True)]
+    files += [encoded(image.convert(mode)) for mode in ("L", "CMYK")]
+    for variant in (image, image.convert("L"), image.convert("1"), image.quantize(64), with_alpha(image)):
+        files += [encoded(variant, name) for name in ("PNG", "WEBP", "GIF", "BMP")]
+    files.append(encoded(Image.fromarray(np.asarray(image.convert("L"), np.uint16) * 257), "PNG"))
+    settings = config.resolved({"image_size": 24, "apply_exif_orientation": True})
+    steps, transform = preprocessing.description(settings), preprocessing.transform_for(settings, is_training=False)
+    in_graph = tf.function(lambda file: model_input(file, steps), input_signature=[tf.TensorSpec([], tf.string)])
+    readable = [file for file in files if format_of(file) in SAVED_MODEL_FORMATS]
+    assert len(readable) == len(files) - 3  # BMP files with a palette
+    for number, file in enumerate(readable):
+        levels = np.abs(in_graph(file) - transform(upright(decode_image(file)))) * preprocessing.STD * 255
+        assert levels.max() < 1.01, (number, format_of(file))
 
 
 def test_keras_applications():
-    assert tensorflow_models.build(config.resolved({"model": "mobilenet", "image_size": 32}), 3)(
-        np.zeros((1, 32, 32, 3))
-    ).shape == (1, 3)
+    model = tensorflow_models.build(config.resolved({"model": "mobilenet", "image_size": 32}), 3)
+    assert model(np.zeros((1, 32, 32, 3))).shape == (1, 3)
     with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
         tensorflow_models.build(config.resolved({"model": "resnet500"}), 3)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="install Debian's dataset-fashion-mnist")
 def test_the_mirrored_example_learns(tmp_path):
     example = Path(__file__).parents[1] / "examples" / "fashion_mnist_mirrored.py"

@@ -3,15 +3,12 @@
 import argparse
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from fastvision.cli import reporting
-from fastvision.recipes import config
 from fastvision.saving import write_whole
 from fastvision.tools.pipelines import check_recipe
 
@@ -91,20 +88,9 @@ def _output_to_stderr() -> Iterator[None]:
 
 
 def _train(options: argparse.Namespace) -> dict[str, dict[str, float]]:
-    from fastvision.recipes import running
+    from fastvision.recipes import benchmarking
 
-    known = config.read_yaml(options.spec)
-    if wrong := next((name for name in options.benchmark or () if name not in known), None):
-        raise config.unknown("benchmark", wrong, known)
-    overrides = {"training": True, "validation": False} | ({"dataset_path": options.path} if options.path else {})
-    chosen = {name: config.load(name, options.spec, overrides) for name in options.benchmark or known}
-    results = {}
-    for name, settings in chosen.items():
-        with tempfile.TemporaryDirectory(prefix="fastvision-") as settings.output_dir:
-            rows = running.run(settings)
-        warm = rows[1:] or rows
-        results[name] = {key: median(row[key] for row in warm) for key in ("images_per_second", "data_wait_share")}
-    return results
+    return benchmarking.measure(options.spec, options.benchmark, options.path)
 
 
 def _show_training(results: dict[str, dict[str, float]]) -> None:

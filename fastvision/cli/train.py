@@ -1,4 +1,4 @@
-"""Train a classifier from a named configuration. Flags override its settings."""
+"""Train a classifier from a recipe. Flags override its settings."""
 
 import argparse
 from dataclasses import fields
@@ -8,22 +8,22 @@ from fastvision.recipes import config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the recipe's name, and a flag for each setting, to `parser`."""
     parser.allow_abbrev = False
-    parser.add_argument(
-        "--config", required=True, help=f"{', '.join(config.read_yaml(config.SHIPPED))}, or a YAML file"
-    )
-    parser.add_argument("--config-file", type=Path, help="a YAML file with further named configurations")
+    shipped = ", ".join(config.read_yaml(config.SHIPPED))
+    parser.add_argument("--config", required=True, help=f"the recipe: {shipped}, or a YAML file")
+    parser.add_argument("--config-file", type=Path, help="a YAML file with further recipes")
     for setting in fields(config.Config):
-        action = argparse.BooleanOptionalAction if setting.metadata["read"] is config.switch else "store"
         parser.add_argument(
             f"--{setting.name.replace('_', '-')}",
-            action=action,
+            action=argparse.BooleanOptionalAction if setting.metadata["is_switch"] else "store",
             default=argparse.SUPPRESS,
             help=setting.metadata["help"],
         )
 
 
 def run(options: argparse.Namespace) -> None:
+    """Trains or validates, as the parsed `options` say."""
     from fastvision.recipes import running
 
     overrides = {

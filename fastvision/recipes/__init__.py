@@ -1,1 +1,4 @@
-"""Training, exporting and querying a classifier from a configuration. See docs/recipes.md."""
+"""Recipes: classifiers that are trained from a configuration, then exported or asked for predictions.
+
+This package is the commands' own, and uses only what the rest of fastvision offers to any program. See docs/recipes.md.
+"""

@@ -1,107 +1,135 @@
-"""A run's datasets and their transforms. Both frameworks get the same NHWC batches."""
+"""Which samples a run trains on, and which it validates on."""
 
 import copy
+import os
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastvision import transforms as T
-from fastvision.datasets import ImageFolder, SegmentationImageFolder
-from fastvision.datasets.opening import find_splits, open_dataset
-from fastvision.datasets.small import CifarDataset, IdxDataset
-from fastvision.datasets.storage import shown
+from fastvision.datasets import ImageFolder
+from fastvision.recipes import splitting
 from fastvision.recipes.config import Config
+from fastvision.recipes.formats import formats_in
+from fastvision.recipes.inventory import Inventory, changes
+from fastvision.recipes.preprocessing import transform_for
+from fastvision.recipes.runs import CONFIG, Run
+from fastvision.recipes.sources import Source, Sources, open_sources
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_CHECKED_LABELS = 2000
+_SYNTHETIC_CLASSES = 10
+_CLOCK_SECONDS = 2  # the coarsest tick of a file system's clock
 
 
-@dataclass
-class Part:
-    """Some of a dataset's samples."""
+@dataclass(frozen=True)
+class Subset:
+    """Some of a dataset's samples.
+
+    Args:
+        dataset: Gives (image, class index).
+        indices: Of the samples, in rising order.
+        name: What to call it in messages.
+    """
 
     dataset: Any
-    indices: Any
+    indices: np.ndarray
+    name: str
 
     def __len__(self) -> int:
         return len(self.indices)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Data:
-    training: Part | None
-    validation: Part | None
+    """A run's data. Synthetic data has only classes.
+
+    Args:
+        classes: Their names.
+        training: With the transform that augments.
+        validation: With the transform that does not.
+        inventory: What the run is to record of them.
+    """
+
     classes: list[str]
+    training: Subset | None = None
+    validation: Subset | None = None
+    inventory: Inventory | None = None
 
 
-def preprocessing(config: Config) -> dict[str, Any]:
-    """What validation does to an RGB image: an antialiased bilinear resize, a central crop, and normalisation."""
-    size = config.image_size
-    resize = round(size / 0.875) if config.augmentation == "crop_flip" else [size, size]
-    return {"resize": resize, "center_crop": size, "scale": 1 / 255, "mean": list(MEAN), "std": list(STD)}
+def load(config: Config, earlier: Run | None = None) -> Data:
+    """Opens and splits a recipe's data.
 
-
-def transform_for(config: Config, is_training: bool) -> T.Compose:
-    size = config.image_size
-    geometry: list[Any] = [T.Resize(preprocessing(config)["resize"]), T.CenterCrop(size)]
-    if is_training and config.augmentation == "crop_flip":
-        geometry = [T.RandomResizedCrop(size), T.RandomHorizontalFlip()]
-    elif is_training and config.augmentation == "shift_flip":
-        geometry = [geometry[0], T.RandomCrop(size, size // 8), T.RandomHorizontalFlip()]
-    as_rgb = [T.Grayscale(3)] * config.dataset.endswith("mnist")
-    return T.Compose([*geometry, *as_rgb, T.ToArray(), T.Normalize(MEAN, STD)])
-
-
-def load(config: Config) -> Data:
+    Args:
+        config: The recipe's settings.
+        earlier: The run whose checkpoints are to be resumed or scored. Nothing that it trained on is held out.
+    """
     if config.synthetic_data:
-        return Data(None, None, list(map(str, range(config.num_classes or 10))))
-    if config.dataset_path is None:
-        raise ValueError("Pass --dataset-path, or --synthetic-data to run without data")
-    training, validation = open_parts(config, config.dataset_path)
-    if isinstance(training, SegmentationImageFolder):
-        raise ValueError(f"{config.dataset_path} holds masks, but a recipe trains a classifier")
-    classes = _classes(config, training, validation)
-    parts = [np.arange(len(training)), np.arange(0 if validation is None else len(validation))]
-    if validation is None:
-        order = np.random.default_rng(config.seed).permutation(len(training))
-        held_out = round(config.validation_share * len(training))
-        parts, validation = [np.sort(order[held_out:]), np.sort(order[:held_out])], copy.copy(training)
-    if config.validation and not len(parts[1]):
+        return Data(list(map(str, range(config.num_classes or _SYNTHETIC_CLASSES))))
+    sources = open_sources(config)
+    if len(sources.classes) < 2:
         raise ValueError(
-            f"validation_share={config.validation_share} holds out none of {len(training)} images. Raise it."
+            f"There is only the class {sources.classes[0]} in {sources.training.name}. Make a folder for each class."
         )
-    training.transform, validation.transform = transform_for(config, True), transform_for(config, False)
-    return Data(Part(training, parts[0]), Part(validation, parts[1]), classes)
-
-
-def open_parts(config: Config, path: str) -> tuple[Any, Any]:
-    if config.dataset.endswith("mnist"):
-        return IdxDataset(path, True), IdxDataset(path, False)
-    if config.dataset.startswith("cifar"):
-        training, validation = (CifarDataset(path, train, fine=config.dataset == "cifar100") for train in (True, False))
-        return training, validation
-    training_place, *others = find_splits(path).values()
-    training = open_dataset(training_place)
-    options: Any = {"class_to_idx": training.class_to_idx} if isinstance(training, ImageFolder) else {}
-    return training, open_dataset(others[0], **options) if others else None
-
-
-def _classes(config: Config, training: Any, validation: Any) -> list[str]:
-    where, names = shown(str(config.dataset_path)), [str(name) for name in getattr(training, "classes", ())]
-    if names and [str(name) for name in getattr(validation, "classes", None) or names] != names:
+    recorded = earlier.inventory() if earlier else None
+    if sources.validation:
+        data = _as_divided(sources, sources.validation)
+    else:
+        if earlier and not recorded and config.split_by == "position":
+            _check_listing_is_as_old_as(earlier, sources.training.dataset)
+        data = _with_held_out(config, sources, None if config.training else recorded)
+    assert data.training is not None and data.validation is not None and data.inventory
+    if config.validation and not data.validation:
         raise ValueError(
-            f"The training and validation data in {where} have different classes. Pack them with one class map."
+            f"validation_share={config.validation_share} holds out none of {len(data.training)} images. "
+            "Raise it, or pass --no-validation."
         )
-    if names and config.num_classes not in (None, len(names)):
-        raise ValueError(f"num_classes={config.num_classes}, but {where} has {len(names)} classes")
-    if names:
-        return names
-    # Shards have no list of classes. With a stated number, a sample of their labels is checked now and the rest in use.
-    step = len(training) // _CHECKED_LABELS + 1 if config.num_classes else 1
-    labels = [training._target(*training._locate(index)) for index in range(0, len(training), step)]
-    if not all(isinstance(label, int) and 0 <= label < (config.num_classes or 1 << 20) for label in labels):
+    if recorded and not config.training and (change := changes(recorded.validation, data.inventory.validation)):
+        warnings.warn(f"This is not the validation data that the run had: {change}.", stacklevel=1)
+    data.training.dataset.transform = transform_for(config, is_training=True)
+    data.validation.dataset.transform = transform_for(config, is_training=False)
+    return data
+
+
+def _formats(*sources: Source) -> np.ndarray:
+    return np.array(sorted({name for source in sources for name in formats_in(source.dataset)}), str)
+
+
+def _as_divided(sources: Sources, validation: Source) -> Data:
+    both = sources.training, validation
+    subsets = [Subset(source.dataset, np.arange(len(source.dataset)), source.name) for source in both]
+    samples = [splitting.samples_of(source.dataset, by_content=False) for source in both]
+    return Data(sources.classes, subsets[0], subsets[1], Inventory(samples[0], samples[1], _formats(*both)))
+
+
+def _with_held_out(config: Config, sources: Sources, trained_on: Inventory | None) -> Data:
+    source, share = sources.training, config.validation_share
+    samples = splitting.samples_of(source.dataset, by_content=True)
+    if config.split_by == "position":
+        is_held_out = splitting.held_out_by_position(len(samples), share, config.seed)
+    else:
+        is_held_out = splitting.held_out_by_content(samples, share, config.seed)
+    if trained_on and changes(trained_on.validation, samples[is_held_out]):
+        keys = samples[:, 0]
+        is_held_out &= ~np.isin(keys, trained_on.training[:, 0])
+        is_held_out |= np.isin(keys, trained_on.validation[:, 0])
+    training = Subset(source.dataset, np.flatnonzero(~is_held_out), source.name)
+    name = f"the part held out of {source.name}"
+    validation = Subset(copy.copy(source.dataset), np.flatnonzero(is_held_out), name)
+    inventory = Inventory(samples[~is_held_out], samples[is_held_out], _formats(source))
+    return Data(sources.classes, training, validation, inventory)
+
+
+def _check_listing_is_as_old_as(run: Run, dataset: Any) -> None:
+    """0.1 recorded nothing of a run's data, but a folder's time shows that a file has come or gone since."""
+    if not isinstance(dataset, ImageFolder):
+        return
+    began = (run.folder / CONFIG).stat().st_mtime
+    paths = [path for path, _ in copy.copy(dataset).samples]
+    folders = sorted(set(map(os.path.dirname, paths)))
+    changed = [folder for folder in folders if os.path.getmtime(folder) > began + _CLOCK_SECONDS]
+    if changed and any(os.path.getctime(path) <= began for path in paths):  # else all of it has been copied since
         raise ValueError(
-            f"num_classes={config.num_classes}, but the labels in {where} go from {min(labels)} to {max(labels)}"
+            f"{changed[0]} has changed since 0.1 began {run.folder}, and an image more or less would move training "
+            f"images into its validation. If it has the same images as then, run: touch {run.folder / CONFIG}. "
+            "Otherwise choose another --output-dir."
         )
-    return list(map(str, range(config.num_classes or max(labels) + 1)))

@@ -3,37 +3,88 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastvision.ranks import Place
+from fastvision.recipes.scores import Scores
 
 CIFAR_DEPTHS = {f"resnet{depth}": (depth - 2) // 6 for depth in (8, 20, 32, 44, 56)}  # blocks in each of three stages
 
-Batch = tuple[Any, Any]  # NHWC images, and a distribution over the classes for each
-Totals = tuple[float, float, float]  # of the loss, the correct answers and the images, over all processes
+Array = Any  # NumPy's, torch's or TensorFlow's
+Batch = tuple[Array, Array]  # NHWC images, and a distribution over the classes for each
+
+
+class Totals(NamedTuple):
+    """Sums over all processes."""
+
+    loss: float
+    correct: float
+    images: float
+
+
+class Feed(NamedTuple):
+    """The batches that an engine takes: its share among the processes that load, their size, and their GPU if any."""
+
+    place: Place
+    batch_size: int
+    device: str | None = None
 
 
 class Engine(ABC):
-    place: Place | None  # among the processes that load data; None for one that loads none
+    """A model and its optimizer, in one of a run's processes. All processes make the same calls.
+
+    Attributes:
+        training_feed: None if this process loads no data.
+        validation_feed: The same for validation.
+    """
+
+    training_feed: Feed | None
+    validation_feed: Feed | None
 
     @abstractmethod
-    def on_device(self, batch: Batch) -> Batch: ...
+    def on_device(self, batch: Batch) -> Batch:
+        """The batch as the framework's tensors, on the model's device.
+
+        Args:
+            batch: Wherever it is.
+        """
 
     @abstractmethod
     def update(self, micro_batches: Iterator[Batch], learning_rate: float, seed: int) -> None:
-        """One weight update. It does not wait for the device."""
+        """Makes one weight update, without waiting for the device.
+
+        Args:
+            micro_batches: Those whose gradients are accumulated.
+            learning_rate: Of this update.
+            seed: For dropout and the like.
+        """
 
     @abstractmethod
     def totals(self) -> Totals:
-        """Of training since the last call."""
+        """The sums of training since the last call."""
 
     @abstractmethod
-    def validate(self, batches: Iterable[Batch]) -> Totals:
-        """Processes may have different numbers of batches."""
+    def validate(self, batches: Iterable[Batch]) -> Scores:
+        """The scores of all processes' batches.
+
+        Args:
+            batches: With one-hot targets. Processes may have different numbers of them.
+        """
 
     @abstractmethod
-    def save(self, path: Path, update: int) -> None: ...
+    def save(self, path: Path, update: int) -> None:
+        """Writes a checkpoint.
+
+        Args:
+            path: The file.
+            update: How many have been made.
+        """
 
     @abstractmethod
     def load(self, path: Path, for_training: bool) -> int:
-        """Returns the checkpoint's update."""
+        """Restores a checkpoint, and returns its update.
+
+        Args:
+            path: The file.
+            for_training: Whether to restore the optimizer too.
+        """

@@ -1,168 +1,152 @@
 """Training and validation, for either framework."""
 
+import math
 import sys
 import time
-from collections.abc import Iterator
-from itertools import islice, repeat
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from fastvision import ranks
-from fastvision.loaders import Loader
 from fastvision.randomness import derive_seed
-from fastvision.recipes import folder, targets
-from fastvision.recipes.data import Data, Part
-from fastvision.recipes.engine import Batch, Engine
-from fastvision.recipes.timing import Timing
-
-
-class _Shuffled:
-    def __init__(self, part: Part) -> None:
-        self._indices = part.indices
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __iter__(self) -> Iterator[int]:
-        return map(int, np.random.permutation(self._indices))  # the loader seeds this for each epoch
+from fastvision.recipes.batches import Batches
+from fastvision.recipes.data import Data
+from fastvision.recipes.engine import Engine
+from fastvision.recipes.log import Log, Row
+from fastvision.recipes.runs import Best, Run
+from fastvision.recipes.schedule import Schedule
+from fastvision.recipes.scores import Scores
 
 
 class Loop:
-    def __init__(self, engine: Engine, timing: Timing, data: Data) -> None:
-        self._engine, self._timing, self._config, self._data = engine, timing, timing.config, data
-        self._is_first = ranks.current_place().rank == 0
-        self._waited = 0.0
-        self.rows: list[dict[str, Any]] = []
+    """One process's part in a run. Only the first one prints and logs.
 
-    def run(self, checkpoints: list[Path]) -> list[dict[str, Any]]:
-        """`checkpoints` are the one to resume from, or those to validate."""
-        config, update = self._config, 0
-        self._log = folder.Log(config.output_dir if self._is_first and config.training else None)
+    Args:
+        engine: Has the model.
+        schedule: The run's.
+        data: The run's.
+    """
+
+    def __init__(self, engine: Engine, schedule: Schedule, data: Data) -> None:
+        self._engine, self._schedule, self._config, self._data = engine, schedule, schedule.config, data
+        self._batches = Batches(engine, schedule, data)
+        self._rank = ranks.current_place().rank
+        self._rows: list[Row] = []
+        self._best: Best | None = None
+        self._scores: Scores | None = None
+
+    def validate(self, checkpoints: list[Path]) -> None:
+        """Prints the scores of checkpoints.
+
+        Args:
+            checkpoints: Oldest first. The last is also reported for each class.
+        """
+        for path in checkpoints:
+            self._engine.load(path, for_training=False)
+            self._score(f"of {path.name}")
+        self._say_classes()
+
+    def train(self, run: Run) -> list[Row]:
+        """Trains from the run's latest checkpoint to its end, and returns the rows that it logged.
+
+        Args:
+            run: The folder, which has been claimed.
+        """
+        self._run, self._log, self._best = run, Log(run.folder), run.best()
+        checkpoints, last = run.checkpoints(), self._schedule.last
+        start = self._engine.load(checkpoints[-1], for_training=True) if checkpoints else 0
         try:
-            for path in checkpoints:
-                update = self._engine.load(path, config.training)
-                if not config.training:
-                    self._validate(update, f" of {path.name}")
-            if config.training:
-                update = self._train(update)
-                if config.validation and self._data.validation:
-                    self._validate(update, "")
+            if start >= last:
+                self._say("Training is already done. Raise --num-epochs to go on.")
+            elif start:
+                self._say(f"Resuming after update {start} of {last}.")
+            if start:
+                self._validate_if_due(start)  # the run may have been stopped before it had done so
+            self._train(start)
         finally:
             self._log.close()
-        return self.rows
+        self._say_classes()
+        if self._best and self._scores:
+            epoch, name = self._epoch(self._best.update), run.best_path.name
+            self._say(f"The best was epoch {epoch:g}, at {self._best.accuracy:.2%}. export and predict use it: {name}")
+        return self._rows
 
-    def _micro_batches(self, start: int) -> Iterator[Any]:
-        config, timing, place, classes = self._config, self._timing, self._engine.place, len(self._data.classes)
-        if place is None:
-            yield from repeat(None)
-        elif self._data.training is None:
-            random, size = np.random.default_rng(config.seed), config.micro_batch_size
-            images = random.standard_normal((size, config.image_size, config.image_size, 3), np.float32)
-            batch = images, targets.one_hot(random.integers(classes, size=size), classes)
-            yield from repeat(self._engine.on_device(batch) if config.synthetic_data == "device" else batch)
-        else:
-            part = self._data.training
-            loader = Loader(
-                part.dataset,
-                config.micro_batch_size,
-                sampler=_Shuffled(part),
-                drop_last=True,
-                seed=config.seed,
-                **place._asdict(),
-            )
-            for epoch in range(start // timing.per_epoch, config.num_epochs):
-                done = max(start - epoch * timing.per_epoch, 0)
-                loader.set_epoch(epoch, done * timing.global_batch)
-                numbers = range(done * timing.accumulation, timing.per_epoch * timing.accumulation)
-                for number, (images, labels) in zip(numbers, loader, strict=False):
-                    yield targets.augmented(
-                        images, labels, classes, config, derive_seed(config.seed, epoch, number, place.rank)
-                    )
+    def _epoch(self, update: int) -> float:
+        return round(update / self._schedule.per_epoch, 4)
 
-    def _timed(self, batches: Iterator[Any]) -> Iterator[Any]:
-        while True:
+    def _train(self, start: int) -> None:
+        schedule, batches = self._schedule, self._batches.training(start)
+        updates = range(start + 1, schedule.last + 1)
+        is_hidden = True if self._rank or not updates else None  # None hides it except on a terminal
+        seconds = 0.0  # of training alone, since the last row
+        for update in tqdm(updates, "Training", schedule.last, initial=start, unit="update", disable=is_hidden):
             began = time.perf_counter()
-            batch = next(batches)
-            self._waited += time.perf_counter() - began
-            yield batch
+            rate = schedule.learning_rate(update - 1)
+            seed = derive_seed(self._config.seed, update, self._rank)
+            self._engine.update(islice(batches, schedule.accumulation), rate, seed)
+            if schedule.is_due(schedule.log_period, update):
+                self._log_training(update, rate, began - seconds)
+                seconds = 0.0
+            else:
+                seconds += time.perf_counter() - began
+            if schedule.is_due(schedule.checkpoint_period, update):
+                self._engine.save(self._run.checkpoint_path(update), update)
+            self._validate_if_due(update)
 
-    def _train(self, start: int) -> int:
-        timing, engine, batches = self._timing, self._engine, self._timed(self._micro_batches(start))
-        if start:
-            self._say(
-                f"Resuming after update {start} of {timing.last}."
-                if start < timing.last
-                else "Training is already done."
-            )
-        bar = tqdm(
-            range(start + 1, timing.last + 1),
-            "Training",
-            timing.last,
-            initial=start,
-            unit="update",
-            disable=None if self._is_first else True,
+    def _log_training(self, update: int, rate: float, began: float) -> None:
+        totals = self._engine.totals()
+        seconds = time.perf_counter() - began
+        loss, accuracy = totals.loss / totals.images, totals.correct / totals.images
+        speed, waiting = totals.images / seconds, self._batches.take_waiting_time() / seconds
+        self._record(
+            "training",
+            update,
+            loss=loss,
+            accuracy=accuracy,
+            learning_rate=rate,
+            images_per_second=speed,
+            data_wait_share=waiting,
         )
-        since = time.perf_counter()
-        for update in bar:
-            rate = timing.learning_rate(update - 1)
-            engine.update(
-                islice(batches, timing.accumulation),
-                rate,
-                derive_seed(self._config.seed, update, ranks.current_place().rank),
-            )
-            if update % timing.log_period == 0 or update == timing.last:
-                loss, correct, count = engine.totals()
-                seconds, epoch = time.perf_counter() - since, update / timing.per_epoch
-                row = {
-                    "phase": "training",
-                    "update": update,
-                    "epoch": round(epoch, 4),
-                    "loss": loss / count,
-                    "accuracy": correct / count,
-                }
-                row |= {
-                    "learning_rate": rate,
-                    "images_per_second": count / seconds,
-                    "data_wait_share": self._waited / seconds,
-                }
-                speed = f"{count / seconds:.1f} images/s, {self._waited / seconds:.0%} of the time waiting for data"
-                self._report(
-                    row, f"Epoch {epoch:.4g}: loss {loss / count:.4f}, accuracy {correct / count:.2%}, {speed}"
-                )
-                if not np.isfinite(loss) and self._config.precision != "fp16":
-                    raise ValueError(
-                        f"The loss is {loss} by update {update}. Lower learning_rate={self._config.learning_rate}."
-                    )
-                since, self._waited = time.perf_counter(), 0
-            if update % timing.checkpoint_period == 0 or update == timing.last:
-                engine.save(folder.checkpoint_path(self._config, update), update)
-        return max(start, timing.last)
-
-    def _validation_batches(self) -> Iterator[Batch]:
-        part, place = self._data.validation, self._engine.place
-        if part and place:
-            own = part.indices[place.rank :: place.world_size].tolist()
-            for images, labels in Loader(
-                part.dataset, self._config.micro_batch_size, sampler=own, rank=0, world_size=1
-            ):
-                yield images, targets.one_hot(labels, len(self._data.classes))
-
-    def _validate(self, update: int, subject: str) -> None:
-        loss, correct, count = self._engine.validate(self._validation_batches())
-        row = {"phase": "validation", "update": update, "loss": loss / count, "accuracy": correct / count}
-        self._report(
-            row, f"Validation{subject}: loss {loss / count:.4f}, accuracy {correct / count:.2%} on {count:.0f} images"
+        self._say(
+            f"Epoch {self._epoch(update):g}: loss {loss:.4f}, accuracy {accuracy:.2%}, {speed:.1f} images/s, "
+            f"{waiting:.0%} of the time waiting for data"
         )
+        if not math.isfinite(loss) and self._config.precision != "fp16":
+            raise ValueError(
+                f"The loss is {loss} by update {update}. Lower learning_rate={self._config.learning_rate}."
+            )
 
-    def _report(self, row: dict[str, Any], text: str) -> None:
-        self.rows.append(row)
-        self._log.write(row)
-        self._say(text)
+    def _validate_if_due(self, update: int) -> None:
+        schedule = self._schedule
+        if not (self._config.validation and self._data.validation and schedule.is_due(schedule.per_epoch, update)):
+            return
+        scores = self._score(f"after epoch {self._epoch(update):g}")
+        self._record("validation", update, loss=scores.loss, accuracy=scores.accuracy)
+        candidate = Best(update, scores.accuracy, scores.loss)
+        if candidate.beats(self._best):
+            self._best = candidate
+            self._engine.save(self._run.best_path, update)
+            if not self._rank:
+                self._run.record_best(candidate, scores)
+
+    def _score(self, subject: str) -> Scores:
+        scores = self._scores = self._engine.validate(self._batches.validation())
+        self._say(
+            f"Validation {subject}: loss {scores.loss:.4f}, accuracy {scores.accuracy:.2%} on {scores.count} images"
+        )
+        return scores
+
+    def _record(self, phase: str, update: int, **scalars: float) -> None:
+        self._rows.append({"phase": phase, "update": update, "epoch": self._epoch(update), **scalars})
+        if not self._rank:
+            self._log.write(self._rows[-1])
+
+    def _say_classes(self) -> None:
+        if self._scores:
+            self._say(self._scores.table(self._data.classes))
 
     def _say(self, text: str) -> None:
-        if self._is_first:
+        if not self._rank:
             tqdm.write(text)
             sys.stdout.flush()

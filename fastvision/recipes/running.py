@@ -1,19 +1,63 @@
-"""From a configuration to its processes. Whatever can be checked without a framework is checked before they start."""
+"""From a recipe to its processes. Whatever can be checked without a framework is checked before they start."""
 
+import importlib
 import importlib.util
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from fastvision import ranks
 from fastvision.frameworks import require
-from fastvision.recipes import data, folder
+from fastvision.recipes import data, runs
 from fastvision.recipes.config import Config
+from fastvision.recipes.engine import Engine
+from fastvision.recipes.log import Row
 from fastvision.recipes.loop import Loop
-from fastvision.recipes.timing import Timing
-from fastvision.train import launch
-from fastvision.train.sums import Sums
+from fastvision.recipes.runs import Run
+from fastvision.recipes.schedule import Schedule
+
+
+def run(config: Config) -> list[Row]:
+    """Trains or validates as a recipe says, and returns the rows that it logged.
+
+    Args:
+        config: The recipe's settings.
+    """
+    if not importlib.util.find_spec(config.framework):
+        require(config.framework)
+    count = _process_count(config)
+    checkpoints = [] if config.training else _checkpoints_to_validate(config)
+    earlier = _earlier_run(config, checkpoints)
+    is_begun = bool(checkpoints or (earlier and earlier.checkpoints()))
+    config = _completed(config, earlier)
+    if isinstance(config.pretrained, str) and not Path(config.pretrained).is_file():
+        raise FileNotFoundError(f"pretrained={config.pretrained} is not a file. Name one with weights, or say true.")
+    loaded = data.load(config, earlier if is_begun else None)
+    replicas = 1 if config.pipeline_splits else count
+    schedule = Schedule.of(config, replicas, None if loaded.training is None else len(loaded.training))
+    if earlier and not config.training:
+        earlier.check_classes(loaded.classes)
+    job = partial(_work, schedule, replace(loaded, inventory=None), checkpoints)
+    with ExitStack() as resources:
+        if ranks.current_place().rank == 0:
+            if config.training:
+                resources.enter_context(_run_of(config, loaded).claimed(loaded.inventory))
+            _introduce(schedule, loaded, replicas)
+        engines = importlib.import_module(f"{__package__}.{config.framework}_engine")
+        return engines.run_job(job, schedule, len(loaded.classes), count)
+
+
+def _run_of(config: Config, loaded: data.Data) -> Run:
+    return Run(Path(str(config.output_dir)), config, loaded.classes)
+
+
+def _work(schedule: Schedule, loaded: data.Data, checkpoints: list[Path], engine: Engine) -> list[Row]:
+    loop = Loop(engine, schedule, loaded)
+    if schedule.config.training:
+        return loop.train(_run_of(schedule.config, loaded))
+    loop.validate(checkpoints)
+    return []
 
 
 def _process_count(config: Config) -> int:
@@ -27,50 +71,48 @@ def _process_count(config: Config) -> int:
     return count
 
 
-def _checkpoints(config: Config, classes: list[str]) -> list[Path]:
-    if config.training:
-        if config.checkpoint_input_dir:
-            raise ValueError(
-                "checkpoint_input_dir is for --no-training. To start from other weights, use --pretrained."
-            )
-        return folder.checkpoints_in(str(config.output_dir), config.framework)[-1:]
+def _checkpoints_to_validate(config: Config) -> list[Path]:
     if not config.validation or config.synthetic_data:
         raise ValueError("With --no-training there is only validation to do, and it needs data")
     place = config.checkpoint_input_dir or config.output_dir
-    found = folder.checkpoints_in(place, config.framework) if place else []
+    found = runs.checkpoints_in(Path(place), config.framework) if place else []
     if not found:
         raise FileNotFoundError(f"Found no {config.framework} checkpoint in --checkpoint-input-dir {place}")
-    folder.check_classes(Path(str(place)), classes)
     return found
 
 
-def run(config: Config) -> list[dict[str, Any]]:
-    """The rows that it logged."""
-    if not importlib.util.find_spec(config.framework):
-        require(config.framework)
-    if isinstance(config.pretrained, str) and not Path(config.pretrained).is_file():
-        raise FileNotFoundError(f"pretrained={config.pretrained} is not a file. Name one with weights, or say true.")
-    count, place, loaded = _process_count(config), ranks.current_place(), data.load(config)
-    replicas = 1 if config.pipeline_splits else count
-    timing = Timing.of(config, replicas, None if loaded.training is None else len(loaded.training))
-    job = partial(_as_rank, timing, loaded, _checkpoints(config, loaded.classes))
-    with ExitStack() as resources:
-        if config.training and place.rank == 0:
-            resources.enter_context(folder.claimed(config, loaded.classes))
-            print(
-                f"{config.model} on {config.framework}, {len(loaded.classes)} classes, in {config.output_dir}\n"
-                f"Global batch {timing.global_batch} = {config.micro_batch_size} images x "
-                f"{replicas} process(es) x {timing.accumulation} accumulated; {timing.per_epoch} updates an epoch",
-                flush=True,
-            )
-        if place.world_size > 1:
-            return job(None, None)
-        sums = Sums(count, resources)
-        return launch.run(lambda rank: job(sums, rank.folder), count, descriptors=sums.descriptors)[0]
+def _earlier_run(config: Config, checkpoints: list[Path]) -> Run | None:
+    """The one that is to be resumed, or that the checkpoints belong to."""
+    if config.training and config.checkpoint_input_dir:
+        raise ValueError("checkpoint_input_dir is for --no-training. To start from other weights, use --pretrained.")
+    folders = checkpoints[-1].parents[:2] if checkpoints else [Path(str(config.output_dir))]
+    return next((Run.read(folder) for folder in folders if (folder / runs.CONFIG).is_file()), None)
 
 
-def _as_rank(
-    timing: Timing, loaded: data.Data, checkpoints: list[Path], sums: Sums | None, private: Path | None
-) -> Any:
-    engine = importlib.import_module(f"{__package__}.{timing.config.framework}_engine")
-    return Loop(engine.start(timing, len(loaded.classes), sums, private), timing, loaded).run(checkpoints)
+def _completed(config: Config, earlier: Run | None) -> Config:
+    """With the settings whose default is the earlier run's."""
+    defaults = earlier.config if earlier else Config(apply_exif_orientation=True, split_by="content")
+    if config.apply_exif_orientation is None:
+        config = replace(config, apply_exif_orientation=defaults.apply_exif_orientation)
+    if config.split_by is None:
+        config = replace(config, split_by=defaults.split_by)
+    if earlier and not config.training:  # so that the same images are held out
+        config = replace(config, seed=defaults.seed)
+        if config.validation_share == Config().validation_share:
+            config = replace(config, validation_share=defaults.validation_share)
+    return config
+
+
+def _introduce(schedule: Schedule, loaded: data.Data, replicas: int) -> None:
+    config = schedule.config
+    if config.training:
+        print(f"{config.model} on {config.framework}, {len(loaded.classes)} classes, in {config.output_dir}")
+        print(
+            f"Global batch {schedule.global_batch} = {config.micro_batch_size} images x {replicas} process(es) x "
+            f"{schedule.accumulation} accumulated; {schedule.per_epoch} updates an epoch"
+        )
+        if loaded.training:
+            print(f"Training on {len(loaded.training)} images of {loaded.training.name}")
+    if config.validation and loaded.validation:
+        print(f"Validating on {len(loaded.validation)} images, {loaded.validation.name}")
+    print(end="", flush=True)

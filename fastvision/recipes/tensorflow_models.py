@@ -1,4 +1,4 @@
-"""A configuration's model in Keras. It takes NHWC images, normalised as `data` does it, and gives logits."""
+"""A recipe's model in Keras. It takes normalised NHWC images, and gives logits."""
 
 import sys
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from fastvision.recipes.config import Config, unknown
-from fastvision.recipes.data import MEAN, STD
+from fastvision.recipes.config import Config
 from fastvision.recipes.engine import CIFAR_DEPTHS
-from fastvision.train.tf.checkpoints import restore_body
+from fastvision.recipes.preprocessing import MEAN, STD
+from fastvision.recipes.suggestions import unknown
+from fastvision.train.tensorflow import restore_backbone
 
 
 def _normed(features: Any, width: int, size: int, stride: int = 1) -> Any:
@@ -35,7 +36,7 @@ def _application(images: Any, config: Config, downloads: bool) -> Any:
     body = make(
         include_top=False, weights="imagenet" if downloads else None, input_shape=images.shape[1:], pooling="avg"
     )
-    for layer in body._flatten_layers():
+    for layer in body.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.9  # with Keras's 0.99, a short run validates on stale statistics
     # Each application has its own preprocessing of levels, and some have it inside.
@@ -43,7 +44,14 @@ def _application(images: Any, config: Config, downloads: bool) -> Any:
     return body(sys.modules[make.__module__].preprocess_input(levels))
 
 
-def build(config: Config, classes: int, with_pretrained: bool = True) -> Any:
+def build(config: Config, class_count: int, with_pretrained: bool = True) -> keras.Model:
+    """A recipe's model.
+
+    Args:
+        config: Names the model, and any weights to start from.
+        class_count: The model's outputs.
+        with_pretrained: False leaves those weights out, for a model that is about to load a checkpoint.
+    """
     images = keras.Input((config.image_size, config.image_size, 3))
     if config.model not in CIFAR_DEPTHS:
         features = _application(images, config, with_pretrained and config.pretrained is True)
@@ -51,7 +59,7 @@ def build(config: Config, classes: int, with_pretrained: bool = True) -> Any:
         raise ValueError(f"There are no published weights for {config.model}. Give pretrained a checkpoint's path.")
     else:
         features = _cifar_resnet(images, CIFAR_DEPTHS[config.model])
-    model = keras.Model(images, keras.layers.Dense(classes, dtype="float32")(features))
+    model = keras.Model(images, keras.layers.Dense(class_count, dtype="float32")(features))
     if with_pretrained and isinstance(config.pretrained, str):
-        restore_body(config.pretrained, model)
+        restore_backbone(config.pretrained, model)
     return model

@@ -1,18 +1,21 @@
-"""A configuration's model in PyTorch. It takes NCHW images, normalised as `data` does it."""
+"""A recipe's model in PyTorch. It takes NCHW images, normalised as `preprocessing` does it."""
 
 import pickle
 from collections import OrderedDict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-import torchvision
 from torch import nn
 
 from fastvision.frameworks import require
-from fastvision.recipes.config import Config, unknown
-from fastvision.recipes.data import MEAN, STD
+from fastvision.recipes.config import Config
 from fastvision.recipes.engine import CIFAR_DEPTHS
+from fastvision.recipes.preprocessing import MEAN, STD
+from fastvision.recipes.suggestions import unknown
+
+CHECKPOINT_VERSION = 1
 
 
 def _normed(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:
@@ -44,7 +47,7 @@ def _cifar_resnet(blocks: int, classes: int) -> nn.Module:
 class _Renormalised(nn.Module):
     """For weights that were trained with other statistics."""
 
-    def __init__(self, model: nn.Module, mean: Any, std: Any) -> None:
+    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.model = model
         ours, theirs = (torch.tensor(pair)[..., None, None] for pair in ([MEAN, STD], [mean, std]))
@@ -55,7 +58,7 @@ class _Renormalised(nn.Module):
         return self.model(images * scale + offset)
 
 
-def read(path: str | Path) -> dict[str, Any]:
+def _read(path: str | Path) -> dict[str, Any]:
     try:
         content = torch.load(path, "cpu", weights_only=True)
     except (RuntimeError, pickle.UnpicklingError, EOFError, KeyError, ValueError, IndexError):
@@ -65,34 +68,43 @@ def read(path: str | Path) -> dict[str, Any]:
     return content
 
 
-def build(config: Config, classes: int, with_pretrained: bool = True) -> nn.Module:
-    name, downloads = config.model, with_pretrained and config.pretrained is True
-    if name in CIFAR_DEPTHS:
-        if config.pretrained is True:
-            raise ValueError(f"There are no published weights for {name}. Give pretrained a checkpoint's path.")
-        model = _cifar_resnet(CIFAR_DEPTHS[name], classes)
-    elif name in torchvision.models.list_models(torchvision.models):
-        options = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-        model = torchvision.models.get_model(name, num_classes=classes, **options)
-        if downloads:
-            _take_weights(model, torchvision.models.get_model_weights(name).DEFAULT.get_state_dict(), name)
+def build(config: Config, class_count: int, with_pretrained: bool = True) -> nn.Module:
+    """A recipe's model, with its convolutions' weights in the layout of NHWC batches.
+
+    Args:
+        config: Names the model, and any weights to start from.
+        class_count: The model's outputs.
+        with_pretrained: False leaves those weights out, for a model that is about to load a checkpoint.
+    """
+    if config.model not in CIFAR_DEPTHS:
+        model = _from_library(config, class_count, with_pretrained and config.pretrained is True)
+    elif config.pretrained is True:
+        raise ValueError(f"There are no published weights for {config.model}. Give pretrained a checkpoint's path.")
     else:
-        model = _from_timm(name.removeprefix("timm/"), classes, downloads, config.pretrained is True)
+        model = _cifar_resnet(CIFAR_DEPTHS[config.model], class_count)
     if with_pretrained and isinstance(config.pretrained, str):
-        content = read(config.pretrained)
+        content = _read(config.pretrained)
         _take_weights(model, content.get("model", content), config.pretrained)
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):  # only these, as `model.to` refuses tensors of five axes
+            layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
     return model
 
 
-def _from_timm(name: str, classes: int, downloads: bool, is_pretrained: bool) -> nn.Module:
-    timm = require("timm")
+def _from_library(config: Config, class_count: int, downloads: bool) -> nn.Module:
+    models, name = require("torchvision.models"), config.model  # not imported for our own models: it takes seconds
+    if name in models.list_models(models):
+        options = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+        model = models.get_model(name, num_classes=class_count, **options)
+        if downloads:
+            _take_weights(model, models.get_model_weights(name).DEFAULT.get_state_dict(), name)
+        return model
+    timm, name = require("timm"), name.removeprefix("timm/")
     if not timm.is_model(name):
-        raise unknown(
-            "model", name, [*CIFAR_DEPTHS, *torchvision.models.list_models(torchvision.models), *timm.list_models()]
-        )
-    model = timm.create_model(name, pretrained=downloads, num_classes=classes)
+        raise unknown("model", name, [*CIFAR_DEPTHS, *models.list_models(models), *timm.list_models()])
+    model = timm.create_model(name, pretrained=downloads, num_classes=class_count)
     statistics = tuple(model.pretrained_cfg["mean"]), tuple(model.pretrained_cfg["std"])
-    return _Renormalised(model, *statistics) if is_pretrained and statistics != (MEAN, STD) else model
+    return _Renormalised(model, *statistics) if config.pretrained is True and statistics != (MEAN, STD) else model
 
 
 def _take_weights(model: nn.Module, weights: dict[str, Any], source: str) -> None:
@@ -100,24 +112,29 @@ def _take_weights(model: nn.Module, weights: dict[str, Any], source: str) -> Non
     own = model.state_dict()
     fitting = {name: weights[name] for name in own if getattr(weights.get(name), "shape", None) == own[name].shape}
     head = list(own)[-1].rpartition(".")[0]
-    if unfit := [
-        name for name in own if name not in fitting and name.rpartition(".")[0] != head and "num_batches" not in name
-    ]:
-        raise ValueError(f"{source} has weights of another model: it lacks a fitting {unfit[0]}")
+    for name in own:
+        if name not in fitting and name.rpartition(".")[0] != head and "num_batches" not in name:
+            raise ValueError(f"{source} has weights of another model: it lacks a fitting {name}")
     model.load_state_dict(fitting, strict=False)
 
 
 def load_weights(model: nn.Module, path: Path) -> dict[str, Any]:
-    """Returns the whole checkpoint."""
-    content = read(path)
-    if content.get("version") != 1:
+    """Gives a model the weights of a recipe's checkpoint, and returns the whole checkpoint.
+
+    Args:
+        model: From `build`.
+        path: The checkpoint.
+    """
+    content = _read(path)
+    if content.get("version") != CHECKPOINT_VERSION:
         raise OSError(f"{path} is not from `fastvision train`, or is from a newer fastvision")
-    theirs, own = (
+    stored, own = (
         {name: tuple(value.shape) for name, value in state.items()} for state in (content["model"], model.state_dict())
     )
-    if name := next((name for name in (*own, *theirs) if own.get(name) != theirs.get(name)), None):
-        raise ValueError(
-            f"{path} is for another model or class count: its {name} is {theirs.get(name)}, not {own.get(name)}"
-        )
+    for name in (*own, *stored):
+        if own.get(name) != stored.get(name):
+            raise ValueError(
+                f"{path} is for another model or class count: its {name} is {stored.get(name)}, not {own.get(name)}"
+            )
     model.load_state_dict(content["model"])
     return content

@@ -1,24 +1,27 @@
 """Recipes on PyTorch, with a stage of a ResNet in each process. The first loads the data; the last has the loss."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from itertools import islice, pairwise
 from typing import Any
 
 import torch
+from lightning_fabric import Fabric
 from torch import distributed, nn
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
 from fastvision.ranks import Place
-from fastvision.recipes.config import unknown
-from fastvision.recipes.engine import Batch, Totals
-from fastvision.recipes.timing import Timing
-from fastvision.recipes.torch_engine import TorchEngine, seed_torch
+from fastvision.recipes.engine import Batch
+from fastvision.recipes.schedule import Schedule
+from fastvision.recipes.scores import Scores
+from fastvision.recipes.suggestions import unknown
+from fastvision.recipes.torch_training import State, TorchEngine
 
 
 class _Stage(nn.Module):
     """Stages exchange NHWC, which is contiguous and yet the layout that convolutions are fastest in."""
 
-    def __init__(self, layers: list[nn.Module], autocast: Any) -> None:
+    def __init__(self, layers: list[nn.Module], autocast: Callable[[], AbstractContextManager[Any]]) -> None:
         super().__init__()
         self.layers, self.autocast = nn.Sequential(*layers), autocast
 
@@ -36,67 +39,89 @@ def _stages(model: nn.Module, splits: list[str]) -> list[list[nn.Module]]:
     starts: dict[str, int] = {}
     for name, child in model.named_children():
         if name.startswith("layer"):
-            starts |= {name: len(layers)} | {
-                f"{name}.{block}": len(layers) + block for block in range(len(list(child.children())))
-            }
-        layers += child.children() if name.startswith("layer") else [nn.Flatten(), child] if name == "fc" else [child]
-    if wrong := next((name for name in splits if name not in starts), None):
-        raise unknown("pipeline split", wrong, starts)
+            starts[name] = len(layers)
+            for number, block in enumerate(child.children()):
+                starts[f"{name}.{number}"] = len(layers)
+                layers.append(block)
+        elif name == "fc":
+            layers += [nn.Flatten(), child]
+        else:
+            layers.append(child)
+    for name in splits:
+        if name not in starts:
+            raise unknown("pipeline split", name, starts)
     cuts = [0, *(starts[name] for name in splits), len(layers)]
     if cuts != sorted(set(cuts)):
         raise ValueError(f"pipeline_splits={','.join(splits)}: name different layers, in the model's order")
     return [layers[start:end] for start, end in pairwise(cuts)]
 
 
+def _mean_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return nn.functional.cross_entropy(logits.float(), targets)
+
+
 class Pipeline(TorchEngine):
-    def __init__(self, model: nn.Module, timing: Timing, device: torch.device, classes: int) -> None:
-        rank, count = distributed.get_rank(), distributed.get_world_size()
-        own = _Stage(_stages(model, timing.config.pipeline_splits)[rank], lambda: self._autocast)
-        super().__init__(model, own, timing, device)
-        self.place, self._is_last, self._classes = None if rank else Place(0, 1), rank == count - 1, classes
-        self._schedules = [
-            ScheduleGPipe(PipelineStage(own, rank, count, device), timing.accumulation, loss)
-            for loss in (self._mean_loss, None)
-        ]
+    """One stage of a model that is divided among the processes.
 
-    def _mean_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(logits.float(), targets)
+    Args:
+        fabric: This process's, launched.
+        model: A ResNet, with the same weights in each process.
+        schedule: The run's.
+        class_count: The model's outputs.
+    """
 
-    def _gathered(self, micro_batches: Iterable[Any]) -> tuple[list[torch.Tensor], torch.Tensor]:
+    def __init__(self, fabric: Fabric, model: nn.Module, schedule: Schedule, class_count: int) -> None:
+        rank, count = fabric.global_rank, fabric.world_size
+        stage = _Stage(_stages(model, schedule.config.pipeline_splits)[rank], fabric.autocast)
+        super().__init__(fabric, model, stage, schedule, class_count)
+        self.training_feed = self.validation_feed = None if rank else self.feed(Place(0, 1))
+        self._is_last = rank == count - 1
+        self._training, self._inference = (
+            ScheduleGPipe(PipelineStage(stage, rank, count, fabric.device), schedule.accumulation, loss)
+            for loss in (_mean_loss, None)
+        )
+
+    def _gathered(self, micro_batches: Iterable[Batch]) -> tuple[list[torch.Tensor], torch.Tensor]:
         """The first stage's input, and the targets. A short batch is filled with blank images and targets."""
-        size, side = self._timing.global_batch, self._config.image_size
-        targets = torch.zeros(size, self._classes, device=self._device)
-        images = [torch.zeros(size, side, side, 3, device=self._device)] if self.place else []
+        size, side, device = self.schedule.global_batch, self.config.image_size, self.fabric.device
+        targets = torch.zeros(size, self.class_count, device=device)
+        inputs = [torch.zeros(size, side, side, 3, device=device)] if self.fabric.is_global_zero else []
         start = 0
-        for part, part_targets in map(self.on_device, filter(None, micro_batches)):
-            images[0][start : start + len(part)], targets[start : start + len(part)] = part, part_targets
-            start += len(part)
+        for some_images, some_targets in map(self.on_device, micro_batches):
+            rows = slice(start, start + len(some_images))
+            inputs[0][rows] = some_images
+            targets[rows] = some_targets
+            start = rows.stop
         distributed.broadcast(targets, 0)
-        return images, targets
+        return inputs, targets
 
     def update(self, micro_batches: Iterator[Batch], learning_rate: float, seed: int) -> None:
-        seed_torch(seed, self._device)
-        images, targets = self._gathered(micro_batches)
-        logits = self._schedules[0].step(*images, target=targets if self._is_last else None)
+        self.seed(seed)
+        inputs, targets = self._gathered(micro_batches)
+        logits = self._training.step(*inputs, target=targets if self._is_last else None)
         if self._is_last:
-            self._loss(logits.detach(), targets)
-        self._step(learning_rate)
+            self.training_loss(logits.detach(), targets)
+        self.step(learning_rate)
 
     @torch.no_grad()
-    def validate(self, batches: Iterable[Batch]) -> Totals:
-        self._own.eval()
-        remaining = iter(batches)
-        while True:
-            images, targets = self._gathered(islice(remaining, self._timing.accumulation))
-            if not targets.any():
-                break
-            logits = self._schedules[1].eval(*images)
-            if self._is_last:
-                self._loss(logits, targets)
-        self._own.train()
-        return self.totals()
+    def validate(self, batches: Iterable[Batch]) -> Scores:
+        self.part.eval()
+        scores = self.scores_of(self._outputs(iter(batches)))
+        self.part.train()
+        return scores
 
-    def _all_states(self) -> list[Any]:
-        states: list[Any] = [None] * distributed.get_world_size()
-        distributed.all_gather_object(states, self._own_state())
-        return states
+    def _outputs(self, batches: Iterator[Batch]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        while True:
+            inputs, targets = self._gathered(islice(batches, self.schedule.accumulation))
+            if not targets.any():
+                return
+            logits = self._inference.eval(*inputs)
+            if self._is_last:
+                yield logits, targets
+
+    def whole_state(self) -> State | None:
+        stages: list[Any] = [None] * self.fabric.world_size
+        distributed.all_gather_object(stages, self.own_state())
+        if not self.fabric.is_global_zero:
+            return None
+        return {kind: {name: value for stage in stages for name, value in stage[kind].items()} for kind in stages[0]}
