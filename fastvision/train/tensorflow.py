@@ -7,10 +7,10 @@ from fastvision.frameworks import require
 
 require("tensorflow")
 
-from fastvision.train.tf.checkpoints import restore_checkpoint, save_checkpoint  # noqa: E402
+from fastvision.train.tf.checkpoints import restore_backbone, restore_checkpoint, save_checkpoint  # noqa: E402
 from fastvision.train.tf.clusters import cluster_config, get_strategy  # noqa: E402
-from fastvision.train.tf.instances import distributed_loss, distributed_step, multi_instance  # noqa: E402
-from fastvision.train.tf.replicas import (  # noqa: E402
+from fastvision.train.tf.loops import data_parallel, distributed_loss, distributed_step, multi_instance  # noqa: E402
+from fastvision.train.tf.strategies import (  # noqa: E402
     average_loss,
     call_model,
     distribute_dataset,
@@ -22,6 +22,7 @@ __all__ = [
     "average_loss",
     "call_model",
     "cluster_config",
+    "data_parallel",
     "distribute_dataset",
     "distributed_loss",
     "distributed_step",
@@ -29,6 +30,7 @@ __all__ = [
     "multi_instance",
     "regularization_loss",
     "replicated_step",
+    "restore_backbone",
     "restore_checkpoint",
     "save_checkpoint",
 ]

@@ -4,28 +4,37 @@ import io
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
 
+import keras
 import numpy as np
 
 from fastvision import ranks
 from fastvision.saving import write_whole
-from fastvision.train.tf.shipping import build
+from fastvision.train.tf import private
 
 _VERSION = 1
 
 
-def _variables(model: Any, optimizer: Any) -> dict[str, Any]:
+def _variables(model: keras.Model, optimizer: keras.Optimizer | None) -> dict[str, keras.Variable]:
     if not model.built:
         raise ValueError(f"The model {model.name} has no weights yet. Give it an Input, or call it once.")
     if optimizer is not None and not optimizer.built:
-        build(optimizer, model.trainable_variables)
+        private.build_optimizer(optimizer, model.trainable_variables)
     groups = {"model": model.weights, "optimizer": () if optimizer is None else optimizer.variables}
     return {f"{name}/{number}": variable for name, group in groups.items() for number, variable in enumerate(group)}
 
 
-def save_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = None, **counters: int) -> None:
-    """One .npz file, which replaces an old one only when it is whole. On a cluster all call it, and one writes."""
+def save_checkpoint(
+    path: str | os.PathLike[str], model: keras.Model, optimizer: keras.Optimizer | None = None, **counters: int
+) -> None:
+    """Writes one .npz file, which replaces an old one only when it is whole. On a cluster all call it, and one writes.
+
+    Args:
+        path: The file. Missing folders are made.
+        model: A built one, whose weights are saved.
+        optimizer: One whose state is saved too.
+        **counters: Whole numbers to keep, such as `epoch`.
+    """
     values = {name: variable.numpy() for name, variable in _variables(model, optimizer).items()}
     values |= {f"counters/{name}": value for name, value in counters.items()}
     if ranks.current_place().rank == 0:
@@ -45,8 +54,16 @@ def _read(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     return stored
 
 
-def restore_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any = None) -> dict[str, int]:
-    """Returns the counters. Nothing is changed unless all of it fits."""
+def restore_checkpoint(
+    path: str | os.PathLike[str], model: keras.Model, optimizer: keras.Optimizer | None = None
+) -> dict[str, int]:
+    """Loads what `save_checkpoint` wrote, and returns its counters. Nothing is changed unless all of it fits.
+
+    Args:
+        path: The file.
+        model: A built one, with weights of the same shapes.
+        optimizer: One of the same kind, to restore too.
+    """
     variables = _variables(model, optimizer)
     stored = _read(path)
     wanted = ("model/",) if optimizer is None else ("model/", "optimizer/")
@@ -64,11 +81,18 @@ def restore_checkpoint(path: str | os.PathLike[str], model: Any, optimizer: Any 
     }
 
 
-def restore_body(path: str | os.PathLike[str], model: Any) -> None:
-    """All weights but those of the last layer, if its shape differs."""
-    stored, head = _read(path), set(map(id, model.layers[-1].weights))
-    for name, variable in _variables(model, None).items():
-        if name in stored and stored[name].shape == tuple(variable.shape):
-            variable.assign(stored[name])
-        elif id(variable) not in head:
+def restore_backbone(path: str | os.PathLike[str], model: keras.Model) -> None:
+    """Loads a model's weights for fine-tuning: all of them, but for those of the last layer whose shapes differ.
+
+    Args:
+        path: A file from `save_checkpoint`.
+        model: A built one. It is not changed unless all its other layers fit.
+    """
+    stored, variables = _read(path), _variables(model, None)
+    fitting = {name for name, own in variables.items() if name in stored and stored[name].shape == tuple(own.shape)}
+    head = set(map(id, model.layers[-1].weights))
+    for name, variable in variables.items():
+        if name not in fitting and id(variable) not in head:
             raise ValueError(f"{path} has weights of another model: it lacks a fitting {variable.path}")
+    for name in fitting:
+        variables[name].assign(stored[name])

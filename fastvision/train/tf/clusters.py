@@ -1,4 +1,9 @@
-"""Choosing a strategy, and describing a cluster to TensorFlow."""
+"""Choosing a strategy, and describing a cluster to TensorFlow.
+
+TensorFlow's own resolvers would not do. That for SLURM sorts the nodes as text, so that on n[9-10] each task takes the
+other's address, and refuses names such as rack[1-2]n[1-4]. That for SageMaker is not public, and reads variables that
+only SageMaker's training toolkit sets.
+"""
 
 import functools
 import json
@@ -14,12 +19,15 @@ import tensorflow as tf
 from braceexpand import braceexpand
 
 from fastvision import ranks
+from fastvision.train.tf import private
+from fastvision.train.tf.collectives import Cluster, this_cluster
 
 DEFAULT_PORT = 8890
 SAGEMAKER_CONFIG = Path("/opt/ml/input/config/resourceconfig.json")
 
 
 def is_configured() -> bool:
+    """Whether TF_CONFIG is set."""
     return bool(os.environ.get("TF_CONFIG"))
 
 
@@ -29,9 +37,13 @@ def cluster_config(
     port: int = DEFAULT_PORT,
     resource_config: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any] | None:
-    """TF_CONFIG's content: from `hosts`, else SageMaker's resourceconfig.json, else srun's variables; or None.
+    """Returns TF_CONFIG's content: from `hosts`, else SageMaker's resourceconfig.json, else srun's variables; or None.
 
-    A host may end in :port. `current_host` is one of them or its position, by default this machine's name.
+    Args:
+        hosts: The machines' names, each of which may end in :port.
+        current_host: One of them or its position, by default this machine's name.
+        port: For hosts that name none. Several processes on one host take the ports after it.
+        resource_config: SageMaker's resourceconfig.json, if it is not in its usual place.
     """
     if hosts is None and (resource_config or SAGEMAKER_CONFIG.exists()):
         path = Path(resource_config or SAGEMAKER_CONFIG)
@@ -76,32 +88,42 @@ def _position(hosts: list[str], current_host: str | int | None) -> int:
     return matching[0]
 
 
-def get_strategy(hosts: Sequence[str] | None = None, current_host: str | int | None = None, **options: Any) -> Any:
-    """MultiWorkerMirroredStrategy on a cluster, MirroredStrategy on several GPUs, and else the default strategy.
+def get_strategy(
+    hosts: Sequence[str] | None = None,
+    current_host: str | int | None = None,
+    port: int | None = None,
+    resource_config: str | os.PathLike[str] | None = None,
+) -> tf.distribute.Strategy:
+    """Returns a MultiWorkerMirroredStrategy on a cluster, a MirroredStrategy on several GPUs, or the default strategy.
 
-    The arguments are those of `cluster_config`; without any, a TF_CONFIG that is set comes first. Call it before any
-    other TensorFlow operation. A cluster needs a trusted network: TensorFlow's server lets anyone run code.
+    Call it before any other TensorFlow operation. Without arguments, a TF_CONFIG that is set comes first, and then what
+    `cluster_config` finds. A cluster needs a trusted network: TensorFlow's server lets anyone run code.
+
+    Args:
+        hosts: The machines' names, each of which may end in :port.
+        current_host: One of them or its position, by default this machine's name.
+        port: For hosts that name none, by default 8890.
+        resource_config: SageMaker's resourceconfig.json, if it is not in its usual place.
     """
-    config = cluster_config(hosts, current_host, **options) if hosts or options or not is_configured() else None
-    if config and len(config["cluster"]["worker"]) > 1:
-        os.environ["TF_CONFIG"] = json.dumps(config)
+    if hosts or port or resource_config or not is_configured():
+        config = cluster_config(hosts, current_host, port or DEFAULT_PORT, resource_config)
+        if config and len(config["cluster"]["worker"]) > 1:
+            os.environ["TF_CONFIG"] = json.dumps(config)
     if is_configured() and ranks.current_place().world_size > 1:
         return _cluster_strategy()
-    return (
-        tf.distribute.MirroredStrategy()
-        if len(tf.config.list_physical_devices("GPU")) > 1
-        else tf.distribute.get_strategy()
-    )
+    if len(tf.config.get_visible_devices("GPU")) > 1:
+        return tf.distribute.MirroredStrategy()
+    return tf.distribute.get_strategy()
 
 
 @functools.cache
-def _cluster_strategy() -> Any:
+def _cluster_strategy() -> tf.distribute.MultiWorkerMirroredStrategy:
     """A process can join only once."""
     return tf.distribute.MultiWorkerMirroredStrategy()
 
 
-def ensure_joined() -> None:
-    from tensorflow.python.eager import context
-
-    if context.context()._collective_ops_server_def is None:  # else the user has made the strategy
+def join() -> Cluster:
+    """The cluster that TF_CONFIG describes. It is joined now, unless the user has made its strategy."""
+    if not private.has_joined_cluster():
         _cluster_strategy()
+    return this_cluster()

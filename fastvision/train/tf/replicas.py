@@ -1,201 +1,134 @@
-"""Correct steps on the replicas of a MirroredStrategy or MultiWorkerMirroredStrategy."""
+"""What runs the divided part of a step, and the kind that stays in this process: its devices."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
-import keras
 import tensorflow as tf
 
-from fastvision import ranks
-from fastvision.loaders import Loader
-from fastvision.ranks import Place
-from fastvision.train.tf import feeding, jobs
-from fastvision.train.tf.groups import Cluster
-from fastvision.train.tf.steps import not_empty, unblanked, weighted
+from fastvision.train.tf import tasks
+from fastvision.train.tf.collectives import Cluster
+from fastvision.train.tf.partition import Plan
+from fastvision.train.tf.values import Layout, Value
 
 
-def distribute_dataset(strategy: Any, data: Any) -> Any:
-    """A Loader's or tf.data.Dataset's batches, each divided among the replicas. A replica's part may be empty."""
+class Program(ABC):
+    """A plan, ready to run on replicas."""
 
-    def for_machine(context: Any) -> Any:
-        place = Place(context.input_pipeline_id, context.num_input_pipelines)
-        if place.world_size > 1:
-            dataset = feeding.cluster_part(data, Cluster(place))
-        else:
-            dataset = data.to_tf_dataset() if isinstance(data, Loader) else data
-        replicas = context.num_replicas_in_sync // place.world_size
-        feeding.part_spec(dataset)
+    @abstractmethod
+    def run(self, stage: int, sent: Mapping[Value, tf.Tensor]) -> None:
+        """Runs a stage on all replicas, and waits for them. `sent` has whole tensors, whatever layout they are for."""
 
-        def parts(*fields: Any) -> Any:
-            batch = fields if len(fields) > 1 else fields[0]
-            return tf.data.Dataset.range(replicas).map(
-                lambda rank: feeding.part_of(batch, Place(rank, tf.constant(replicas, tf.int64)))
-            )
+    @abstractmethod
+    def collect(self, values: Sequence[Value]) -> list[tf.Tensor]:
+        """The whole tensors of values that this step's stages have returned: rows joined, and terms added."""
 
-        return dataset.flat_map(parts)
-
-    return strategy.distribute_datasets_from_function(for_machine)
+    def finish(self) -> None:  # noqa: B027
+        """Frees what the step has left on the replicas."""
 
 
-def call_model(model: Any, inputs: Any, **options: Any) -> Any:
-    """`model(inputs, **options)` for a replica whose part may be empty.
+class Replicas(ABC):
+    """Processes or devices, each of which computes on some rows of the batch."""
 
-    On no samples, oneDNN's convolutions return the wrong shape, and BatchNorm's statistics become NaN.
+    cluster: Cluster | None = None  # the machines that have the other replicas
+
+    @abstractmethod
+    def load(self, plan: Plan, jit_compile: bool) -> Program:
+        """Prepares the replicas' side of a plan."""
+
+    def pays_off(self, plan: Plan) -> bool:
+        """False if the number of replicas was left to us, and the caller alone is faster."""
+        return True
+
+
+def split_evenly(rows: range, count: int) -> list[range]:
+    """Neighbouring rows for each of `count` holders. Some get none if there are too few."""
+    bounds = [rows.start + len(rows) * number // count for number in range(count + 1)]
+    return [range(start, stop) for start, stop in pairwise(bounds)]
+
+
+def slice_for(rows: range, among: range, length: int) -> slice:
+    """Where some of the batch's rows lie in a tensor that has `length` rows for those of `among`."""
+    factor = length // len(among)
+    return slice((rows.start - among.start) * factor, (rows.stop - among.start) * factor)
+
+
+class Devices(Replicas):
+    """Devices of this process: GPUs, or logical CPUs.
+
+    Args:
+        names: The devices.
+        cluster: The machines that share each batch, if this is one of several.
     """
-    count = tf.shape(tf.nest.flatten(inputs)[0])[0]
-    outputs = model(tf.nest.map_structure(not_empty, inputs), **options)
-    return tf.nest.map_structure(lambda part: unblanked(part, count), outputs)
+
+    def __init__(self, names: Sequence[str], cluster: Cluster | None = None) -> None:
+        self.names, self.cluster = list(names), cluster
+        self.threads = ThreadPoolExecutor(len(names), "fastvision-device")
+
+    def load(self, plan: Plan, jit_compile: bool, own_rows: range | None = None) -> "DeviceProgram":
+        """`own_rows` are those of this machine, by default an even share."""
+        if own_rows is None:
+            rank, world_size = self.cluster.place if self.cluster else (0, 1)
+            own_rows = split_evenly(range(plan.batch_size), world_size)[rank]
+        return DeviceProgram(self, plan, jit_compile, own_rows)
 
 
-def _with_weights(values: Any, sample_weight: Any) -> Any:
-    if sample_weight is None:
-        return values
-    if values.shape.rank == 0:
-        raise ValueError("Sample weights need a loss with a value for each sample")
-    return (
-        values * tf.cast(sample_weight, values.dtype)[(..., *[None] * (values.shape.rank - sample_weight.shape.rank))]
-    )
+class DeviceProgram(Program):
+    """A plan on this process's devices, each of which a thread drives."""
 
-
-def average_loss(per_example: Any, sample_weight: Any = None) -> Any:
-    """This replica's part of the mean over the global batch, however many samples and further axes there are."""
-    values = tf.cast(per_example, tf.float64 if per_example.dtype == tf.float64 else tf.float32)
-    values = _with_weights(values, sample_weight)
-    count = tf.cast(tf.size(values), values.dtype)
-    if tf.distribute.has_strategy():
-        count = tf.distribute.get_replica_context().all_reduce("SUM", count)
-    return tf.math.divide_no_nan(tf.reduce_sum(values), count)
-
-
-def regularization_loss(model: Any) -> Any:
-    """This replica's part of `model.losses`, which every replica computes in full."""
-    return tf.nn.scale_regularization_loss(tf.add_n(model.losses)) if model.losses else 0.0
-
-
-def replicated_step(
-    strategy: Any,
-    model: Any,
-    optimizer: Any,
-    loss: Callable[[Any, Any], Any],
-    metrics: Sequence[Any] = (),
-    *,
-    jit_compile: bool = False,
-) -> Callable[[Any], Any]:
-    """A `tf.function` that takes a batch from `distribute_dataset`, does what one device would, and returns the loss.
-
-    With no optimizer it evaluates. The model, optimizer and metrics are made outside the strategy's scope, where Keras
-    would clip each replica's gradients before summing them. `loss` gives a mean, or a value for each sample.
-    """
-    variables = [
-        *model.variables,
-        *(optimizer.variables if optimizer else ()),
-        *(part for metric in metrics for part in metric.variables),
-    ]
-    if (
-        not model.built
-        or tf.distribute.has_strategy()
-        or any(hasattr(variable.value, "distribute_strategy") for variable in variables)
-    ):
-        raise ValueError(
-            "Build the model, and make the optimizer, the metrics and the step, outside the strategy's scope"
-        )
-    if any(getattr(layer, "synchronized", False) for layer in model._flatten_layers()):
-        raise ValueError("synchronized=True is not supported: each replica normalises its own part of a batch")
-    if getattr(loss, "reduction", None) in ("sum", "mean_with_sample_weight"):
-        raise ValueError(f"The loss has reduction={loss.reduction!r}, but it must be a mean over samples")  # type: ignore[attr-defined]
-    if optimizer and not optimizer.built:
-        optimizer.build(model.trainable_variables)
-    cluster = Cluster(ranks.current_place()) if strategy.extended._in_multi_worker_mode() else None
-    if cluster:
-        jobs.take_from_first(cluster, model.weights)
-    compute = tf.function(
-        _Computation(model, loss, is_training=optimizer is not None), jit_compile=jit_compile, reduce_retracing=True
-    )
-    trainable, others = model.trainable_variables, model.non_trainable_variables
-
-    def on_replica(batch: Any, weights: Any, state: Any, scale: Any) -> Any:
-        count = tf.shape(tf.nest.flatten(batch)[0])[0]
-        number = tf.distribute.get_replica_context().replica_id_in_sync_group
-        # Seeds are the only state that is not floats. Without an offset, all replicas would drop the same units.
-        state = [
-            value if value.dtype.is_floating else value + tf.cast(number, value.dtype) * (1 << 20) for value in state
-        ]
-        value, gradients, changes, predictions = compute(tf.nest.map_structure(not_empty, batch), weights, state, scale)
-        seeds = {
-            at: tf.cast(change, tf.int64) * tf.cast(number == 0, tf.int64)
-            for at, change in changes.items()
-            if not change.dtype.is_floating
+    def __init__(self, devices: Devices, plan: Plan, jit_compile: bool, own_rows: range) -> None:
+        self._devices, self._plan, self._own_rows = devices, plan, own_rows
+        self._parts = [rows for rows in split_evenly(own_rows, len(devices.names)) if rows]
+        self._tasks = {
+            size: [tasks.replica_task(plan, stage.replica, size, jit_compile) for stage in plan.stages]
+            for size in set(map(len, self._parts))
         }
-        means = tf.nest.map_structure(
-            lambda part: weighted(part, count),
-            (1.0, value, gradients, {at: changes[at] for at in changes.keys() - seeds.keys()}),
-        )
-        return means, seeds, tf.nest.map_structure(lambda part: unblanked(part, count), predictions)
+        self._values: list[dict[Value, tf.Tensor]] = [{} for _ in self._parts]
+        self._returned: list[dict[Value, tf.Tensor]] = [{} for _ in self._parts]
 
-    @tf.function(reduce_retracing=True)
-    def step(batch: Any) -> Any:
-        values = [[tf.convert_to_tensor(variable.value) for variable in group] for group in (trainable, others)]
-        scale = tf.convert_to_tensor(optimizer.scale_loss(1.0) if optimizer else 1.0)
-        *summed, predictions = strategy.run(on_replica, (batch, *values, scale))
-        (total, value, gradients, changes), seeds = tf.nest.map_structure(
-            lambda part: strategy.reduce("SUM", part, None), summed
-        )
-        if optimizer:
-            optimizer.apply(
-                [tf.cast(gradients[at] / total, trainable[at].dtype) for at in sorted(gradients)],
-                [trainable[at] for at in sorted(gradients)],
-            )
-        for at, change in ({at: change / total for at, change in changes.items()} | seeds).items():
-            others[at].assign(tf.cast(change, others[at].dtype))
-        if metrics:
-            _, targets, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
-            _update(metrics, [_joined(strategy, part) for part in (targets, predictions, sample_weight)], cluster)
-        return value / total
+    def feed(self, sharded: Mapping[Value, tf.Tensor]) -> None:
+        """Gives the replicas the arguments of which this machine has only its own rows."""
+        for rows, values, returned in zip(self._parts, self._values, self._returned, strict=True):
+            for value, tensor in sharded.items():
+                values[value] = returned[value] = tensor[slice_for(rows, self._own_rows, tensor.shape[0])]
 
-    return step
+    def run(self, stage: int, sent: Mapping[Value, tf.Tensor]) -> None:
+        """See `Program.run`."""
+        list(self._devices.threads.map(lambda replica: self._run_on(replica, stage, sent), range(len(self._parts))))
 
+    def _run_on(self, replica: int, number: int, sent: Mapping[Value, tf.Tensor]) -> None:
+        stage, rows, values = self._plan.stages[number], self._parts[replica], self._values[replica]
+        batch = range(self._plan.batch_size)
+        parts = {
+            value: tensor[slice_for(rows, batch, tensor.shape[0])] if value.layout is Layout.ROWS else tensor
+            for value, tensor in sent.items()
+        }
+        with tf.device(self._devices.names[replica]):
+            values.update((value, tf.identity(part)) for value, part in parts.items())  # copied once for all stages
+            self._tasks[len(rows)][number].run(values)
+        self._returned[replica].update((value, values[value]) for value in stage.returned)
+        for value in stage.replica.released:
+            del values[value]
 
-def _joined(strategy: Any, value: Any) -> Any:
-    """Of this machine's replicas. `strategy.gather` fails in a loop whose batches differ in size."""
-    parts = strategy.experimental_local_results(value)
-    return None if value is None else tf.nest.map_structure(lambda *fields: tf.concat(fields, 0), *parts)
+    def collect(self, values: Sequence[Value]) -> list[tf.Tensor]:
+        """See `Program.collect`."""
+        joined = {value: self._of_this_machine(value) for value in values}
+        if cluster := self._devices.cluster:
+            terms = [value for value in values if value.layout is Layout.SUM]
+            rows = [value for value in values if value.layout is Layout.ROWS]
+            joined.update(zip(terms, cluster.all_reduce([joined[value] for value in terms]), strict=True))
+            joined.update(zip(rows, cluster.all_gather([joined[value] for value in rows]), strict=True))
+        return [tf.cast(joined[value], self._plan.tensors[value.name].dtype) for value in values]
 
+    def _of_this_machine(self, value: Value) -> tf.Tensor:
+        parts = [returned[value] for returned in self._returned]
+        if not parts:
+            spec = tasks.spec_on_replica(self._plan, value, 0)
+            return tf.zeros(spec.shape, spec.dtype)
+        return tf.add_n(parts) if value.layout is Layout.SUM else tf.concat(parts, 0)
 
-def _update(metrics: Sequence[Any], arguments: list[Any], cluster: Cluster | None) -> None:
-    before = {id(variable): tf.identity(variable.value) for metric in metrics for variable in metric.variables}
-    for metric in metrics:
-        metric.update_state(*arguments)
-    if cluster:
-        variables = [variable for metric in metrics for variable in metric.variables]
-        increases = [variable.value - before.get(id(variable), 0) for variable in variables]
-        for variable, own, total in zip(variables, increases, cluster.sum(increases, tf.float64), strict=True):
-            variable.assign_add(tf.cast(total, own.dtype) - own)
-
-
-class _Computation:
-    """Forward and backward, as a pure function, which XLA can compile and replicas need not synchronise in."""
-
-    def __init__(self, model: Any, loss: Callable[..., Any], is_training: bool) -> None:
-        self._model, self._is_training = model, is_training
-        # A Loss object would divide by the number of replicas.
-        self._loss = loss.call if isinstance(loss, keras.losses.Loss) else loss
-
-    def __call__(self, batch: Any, weights: list[Any], state: list[Any], scale: Any) -> Any:
-        inputs, targets, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
-        with tf.GradientTape() as tape:
-            tape.watch(weights)
-            predictions, after, penalties = self._model.stateless_call(
-                weights, state, inputs, training=self._is_training, return_losses=True
-            )
-            widened = tf.nest.map_structure(lambda part: tf.cast(part, keras.config.floatx()), predictions)
-            values = _with_weights(self._loss(targets, widened), sample_weight)
-            value = tf.reduce_mean(values) + sum(tf.cast(tf.reduce_sum(penalty), values.dtype) for penalty in penalties)
-            scaled = value * tf.cast(scale, value.dtype)
-        gradients = tape.gradient(scaled, weights) if self._is_training else []
-        dense = {at: tf.convert_to_tensor(gradient) for at, gradient in enumerate(gradients) if gradient is not None}
-        return (
-            value,
-            dense,
-            {at: new for at, (old, new) in enumerate(zip(state, after, strict=True)) if new is not old},
-            predictions,
-        )
+    def finish(self) -> None:
+        """See `Program.finish`."""
+        for held in (*self._values, *self._returned):
+            held.clear()

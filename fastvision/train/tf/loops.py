@@ -1,0 +1,132 @@
+"""Custom loops on several processes, GPUs or machines."""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import tensorflow as tf
+
+from fastvision.loaders import Loader
+from fastvision.structures import leaves
+from fastvision.train import launch
+from fastvision.train.tf import private
+from fastvision.train.tf.scope import current_scope, dataset_of, open_scope
+from fastvision.train.tf.step import ParallelStep
+from fastvision.train.tf.strategies import average_loss
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class distributed_step(Generic[Arguments, Result]):
+    """Marks a step, for training or validation, whose work on the batch is to be divided.
+
+    Inside `multi_instance` or `data_parallel` the step has the effects and the result that it has in one process.
+    Elsewhere the decorator changes nothing.
+
+    Args:
+        step: A `tf.function`, or a function that could be one. The batch is among its arguments.
+        sharded: On a cluster, whether each machine passes only its own rows of the batch, in the order of the ranks.
+            Every argument with an axis is then such a part. By default each passes the whole batch.
+    """
+
+    def __init__(self, step: Callable[Arguments, Result], *, sharded: bool = False) -> None:
+        self._step, self._is_sharded = step, sharded
+        functools.update_wrapper(self, getattr(step, "python_function", step), updated=())
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Result]:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        """Runs the step.
+
+        Args:
+            *args: The step's.
+            **kwargs: The step's.
+        """
+        scope = current_scope()
+        if scope is None or scope.replicas is None:
+            return self._step(*args, **kwargs)
+        if self not in scope.steps:
+            is_traced = isinstance(self._step, tf.types.experimental.PolymorphicFunction)
+            function = self._step if is_traced else tf.function(self._step)
+            jit_compile = private.is_jit_compiled(function)
+            scope.steps[self] = ParallelStep(function, scope.replicas, jit_compile, self._is_sharded)
+        return scope.steps[self](*args, **kwargs)
+
+
+def distributed_loss(loss: Callable[Arguments, tf.Tensor]) -> Callable[Arguments, tf.Tensor]:
+    """Adapts a loss with a value for each sample, or each pixel, to one with the mean over the global batch.
+
+    Args:
+        loss: A function or a Keras loss. A scalar that it returns is kept, except under a strategy.
+    """
+
+    # Without functools.wraps, which can make AutoGraph convert the loss in place of this.
+    def mean_loss(*args: Arguments.args, **kwargs: Arguments.kwargs) -> tf.Tensor:
+        values = loss(*args, **kwargs)
+        if values.shape.rank == 0 and tf.distribute.has_strategy():
+            raise ValueError("Under a strategy the loss must return a value for each sample. Use reduction=None.")
+        return average_loss(values) if values.shape.rank != 0 else values
+
+    return mean_loss
+
+
+@contextmanager
+def data_parallel(
+    num_processes: launch.ProcessCount = "auto", *, cores_per_process: int | None = None
+) -> Iterator[None]:
+    """Divides the work of each `distributed_step` in the block.
+
+    A `fit`, `evaluate` or `predict` in the block that asks for the same counts uses the same processes, and so starts
+    at once.
+
+    Args:
+        num_processes: How many pinned processes, or GPUs if there are any, share each batch. "auto" chooses.
+        cores_per_process: Physical cores for each process. By default all are divided.
+    """
+    with open_scope(num_processes, cores_per_process):
+        yield
+
+
+def multi_instance(
+    num_processes: launch.ProcessCount = "auto", *, cores_per_process: int | None = None
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Makes a decorator that runs a function in a `data_parallel` block.
+
+    The function runs once, in the caller, on its own objects and on whole batches. A Loader among its arguments
+    arrives as a `tf.data.Dataset`. On a cluster it runs on each machine, and only rank 0 prints.
+
+    Args:
+        num_processes: How many pinned processes, or GPUs if there are any, share each batch. "auto" chooses.
+        cores_per_process: Physical cores for each process. By default all are divided.
+    """
+    launch.check_counts(num_processes, cores_per_process)
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Result:
+            with open_scope(num_processes, cores_per_process) as scope, ExitStack() as quiet:
+
+                def converted(value: Any) -> Any:
+                    if not any(isinstance(leaf, Loader) for leaf in leaves(value)):
+                        return value  # the user's own list, not a copy
+                    return tf.nest.map_structure(
+                        lambda leaf: dataset_of(leaf, scope.cluster) if isinstance(leaf, Loader) else leaf, value
+                    )
+
+                if scope.cluster and scope.cluster.place.rank:
+                    quiet.enter_context(redirect_stdout(quiet.enter_context(open(os.devnull, "w"))))
+                result = function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
+                if scope.replicas and not scope.steps:
+                    warnings.warn(
+                        "The function called no @distributed_step, so its loop ran in one process.", stacklevel=2
+                    )
+                return result
+
+        return run
+
+    return decorate
