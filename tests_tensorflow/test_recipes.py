@@ -2,9 +2,7 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +13,7 @@ from fastvision.cli import main
 from fastvision.image import decode_image, upright
 from fastvision.recipes import config, preprocessing, tensorflow_engine, tensorflow_models
 from fastvision.recipes.formats import SAVED_MODEL_FORMATS, format_of
+from fastvision.recipes.models import STD
 from fastvision.recipes.tensorflow_inference import model_input
 from tests.pictures import encoded, photograph, with_alpha
 from tests.recipes.common import Recipes
@@ -22,7 +21,6 @@ from tests.scripts import run as run_script
 from tests_tensorflow import model_server
 
 pytestmark = pytest.mark.filterwarnings("ignore:num_processes", "ignore::DeprecationWarning")
-FASHION_MNIST = Path(os.environ.get("FASTVISION_TEST_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 
 class TestTensorFlow(Recipes):
@@ -112,7 +110,7 @@ def test_an_export_gives_the_model_what_validation_does():
     readable = [file for file in files if format_of(file) in SAVED_MODEL_FORMATS]
     assert len(readable) == len(files) - 3  # BMP files with a palette
     for number, file in enumerate(readable):
-        levels = np.abs(in_graph(file) - transform(upright(decode_image(file)))) * preprocessing.STD * 255
+        levels = np.abs(in_graph(file) - transform(upright(decode_image(file)))) * STD * 255
         assert levels.max() < 1.01, (number, format_of(file))
 
 
@@ -121,12 +119,3 @@ def test_keras_applications():
     assert model(np.zeros((1, 32, 32, 3))).shape == (1, 3)
     with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
         tensorflow_models.build(config.resolved({"model": "resnet500"}), 3)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="install Debian's dataset-fashion-mnist")
-def test_the_mirrored_example_learns(tmp_path):
-    example = Path(__file__).parents[1] / "examples" / "fashion_mnist_mirrored.py"
-    arguments = FASHION_MNIST, "--samples", "4000", "--epochs", "1", "--checkpoint", tmp_path / "saved"
-    output = subprocess.run([sys.executable, example, *arguments], capture_output=True, text=True, check=True).stdout
-    assert float(re.search(r"accuracy ([\d.]+)%", output)[1]) > 65

@@ -1,6 +1,7 @@
 """The `fastvision` command. Each subcommand is a module with `configure(parser)` and `run(options)`."""
 
 import argparse
+import io
 import re
 import sys
 import warnings
@@ -60,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments: What follows `fastvision`. By default the program's own.
     """
     options = argument_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class's name must not end a run on an ASCII terminal
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

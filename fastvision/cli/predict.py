@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("predictions.csv"), help="default: %(default)s")
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
     parser.add_argument("--checkpoint", type=Path, help="default: the run's best, or its latest if it has none")
-    parser.add_argument("--batch-size", type=int, default=32, help="default: %(default)s")
+    parser.add_argument("--batch-size", type=int, help="default: what suits the device")
     reporting.add_orientation_option(parser, default="as the run did")
 
 
@@ -24,7 +24,8 @@ def run(options: argparse.Namespace) -> None:
     from fastvision.recipes import predicting
     from fastvision.recipes.runs import Run
 
-    check_whole("--batch-size", options.batch_size, 1)
+    if options.batch_size is not None:
+        check_whole("--batch-size", options.batch_size, 1)
     reporting.check_new(options.output, ".csv", options.overwrite)
     trained = Run.read(options.run)
     checkpoint = trained.chosen_checkpoint(options.checkpoint)

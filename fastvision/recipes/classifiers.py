@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastvision.frameworks import require
+from fastvision.recipes.engine import import_framework
 from fastvision.recipes.inference import Classifier
 from fastvision.recipes.runs import Run
 
@@ -14,7 +14,7 @@ def load_classifier(run: Run, checkpoint: Path) -> Classifier:
         run: Has the settings and classes.
         checkpoint: Has the weights.
     """
-    require(run.config.framework)
+    import_framework(run.config.framework)
     if run.config.framework == "torch":
         from fastvision.recipes.torch_inference import TorchClassifier
 

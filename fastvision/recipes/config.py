@@ -203,7 +203,7 @@ def load(name: str, file: Path | None = None, overrides: Mapping[str, Any] | Non
     recipes = read_yaml(SHIPPED)
     if file:
         recipes |= read_yaml(file)
-    if name.endswith((".yaml", ".yml")):
+    if name.lower().endswith((".yaml", ".yml")):
         recipes[name] = _only_recipe(Path(name))
     layers = [dict(overrides or {})]
     parent: str | None = name

@@ -1,17 +1,28 @@
 """What the loop needs of a framework."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fastvision.frameworks import require
 from fastvision.ranks import Place
 from fastvision.recipes.scores import Scores
 
-CIFAR_DEPTHS = {f"resnet{depth}": (depth - 2) // 6 for depth in (8, 20, 32, 44, 56)}  # blocks in each of three stages
-
 Array = Any  # NumPy's, torch's or TensorFlow's
 Batch = tuple[Array, Array]  # NHWC images, and a distribution over the classes for each
+
+
+def import_framework(name: str) -> None:
+    """Imports a framework with its fast kernels, or raises an error that names the extra to install.
+
+    Args:
+        name: "torch" or "tensorflow".
+    """
+    if name == "tensorflow":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # read once, and by default off on some CPUs
+    require(name)
 
 
 class Totals(NamedTuple):

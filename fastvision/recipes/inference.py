@@ -15,9 +15,11 @@ class Classifier(ABC):
 
     Attributes:
         loader_device: The GPU on which a Loader is to deliver batches, or None for the host.
+        batch_size: The size that suits it.
     """
 
     loader_device: str | None = None
+    batch_size: int = 32
 
     @abstractmethod
     def classify(self, batches: Iterable[Array]) -> tuple[list[int], list[float]]:

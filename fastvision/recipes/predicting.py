@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from fastvision import machine
 from fastvision.datasets import ImageFiles
 from fastvision.loaders import Loader
 from fastvision.recipes import tables
@@ -24,7 +25,11 @@ class Prediction(NamedTuple):
 
 
 def predict(
-    run: Run, checkpoint: Path, images: list[str], batch_size: int, apply_exif_orientation: bool | None = None
+    run: Run,
+    checkpoint: Path,
+    images: list[str],
+    batch_size: int | None = None,
+    apply_exif_orientation: bool | None = None,
 ) -> tuple[list[Prediction], dict[str, str]]:
     """A prediction for each image that can be read, and the error for each one that cannot, by its path.
 
@@ -32,7 +37,7 @@ def predict(
         run: Has the settings and classes.
         checkpoint: Has the weights.
         images: Files, and folders to search at any depth.
-        batch_size: Images that the model computes at once.
+        batch_size: Images that the model computes at once. By default what suits its device.
         apply_exif_orientation: Whether to turn photographs upright. By default as the run did.
     """
     if apply_exif_orientation is None:
@@ -44,7 +49,13 @@ def predict(
     )
     classifier = load_classifier(run, checkpoint)
     loader = Loader(
-        dataset, batch_size, on_error="drop", max_skipped=1, device=classifier.loader_device, rank=0, world_size=1
+        dataset,
+        batch_size or classifier.batch_size,
+        on_error="drop",
+        max_skipped=1,
+        device=classifier.loader_device,
+        rank=0,
+        world_size=1,
     )
     paths: list[str] = []
 
@@ -55,7 +66,8 @@ def predict(
                 bar.update(len(own_paths))
                 yield pixels
 
-    labels, probabilities = classifier.classify(batches())
+    with machine.reusing_freed_memory():
+        labels, probabilities = classifier.classify(batches())
     names = [run.classes[label] for label in labels]
     errors = {dataset.path_at(index): str(error) for index, error in sorted(loader.statistics.skipped.items())}
     return [Prediction(*row) for row in zip(paths, names, probabilities, strict=True)], errors

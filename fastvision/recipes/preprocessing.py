@@ -4,8 +4,7 @@ from typing import Any
 
 from fastvision import transforms as T
 from fastvision.recipes.config import Config
-
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+from fastvision.recipes.models import MEAN, STD
 
 
 def description(config: Config) -> dict[str, Any]:

@@ -8,10 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from fastvision import ranks
-from fastvision.frameworks import require
 from fastvision.recipes import data, runs
 from fastvision.recipes.config import Config
-from fastvision.recipes.engine import Engine
+from fastvision.recipes.engine import Engine, import_framework
 from fastvision.recipes.log import Row
 from fastvision.recipes.loop import Loop
 from fastvision.recipes.runs import Run
@@ -25,7 +24,7 @@ def run(config: Config) -> list[Row]:
         config: The recipe's settings.
     """
     if not importlib.util.find_spec(config.framework):
-        require(config.framework)
+        import_framework(config.framework)  # raises
     count = _process_count(config)
     checkpoints = [] if config.training else _checkpoints_to_validate(config)
     earlier = _earlier_run(config, checkpoints)
@@ -44,6 +43,7 @@ def run(config: Config) -> list[Row]:
             if config.training:
                 resources.enter_context(_run_of(config, loaded).claimed(loaded.inventory))
             _introduce(schedule, loaded, replicas)
+        import_framework(config.framework)
         engines = importlib.import_module(f"{__package__}.{config.framework}_engine")
         return engines.run_job(job, schedule, len(loaded.classes), count)
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fastvision import ranks
+from fastvision import machine, ranks
 from fastvision.ranks import Place
 from fastvision.recipes import tensorflow_models
 from fastvision.recipes.engine import Batch, Engine, Feed, Totals
@@ -46,7 +46,7 @@ def run_job(job: Callable[[Engine], Result], schedule: Schedule, class_count: in
         model = tensorflow_models.build(schedule.config, class_count)
     finally:
         keras.config.set_dtype_policy(policy)
-    with data_parallel() if is_cluster else data_parallel(process_count):
+    with machine.reusing_freed_memory(), data_parallel("auto" if is_cluster else process_count):
         return job(KerasEngine(model, schedule, process_count))
 
 

@@ -7,8 +7,7 @@ import keras
 import numpy as np
 
 from fastvision.recipes.config import Config
-from fastvision.recipes.engine import CIFAR_DEPTHS
-from fastvision.recipes.preprocessing import MEAN, STD
+from fastvision.recipes.models import CIFAR_DEPTHS, MEAN, STD
 from fastvision.recipes.suggestions import unknown
 from fastvision.train.tensorflow import restore_backbone
 

@@ -11,8 +11,7 @@ from torch import nn
 
 from fastvision.frameworks import require
 from fastvision.recipes.config import Config
-from fastvision.recipes.engine import CIFAR_DEPTHS
-from fastvision.recipes.preprocessing import MEAN, STD
+from fastvision.recipes.models import CIFAR_DEPTHS, MEAN, STD
 from fastvision.recipes.suggestions import unknown
 
 CHECKPOINT_VERSION = 1
@@ -30,7 +29,7 @@ class _Block(nn.Module):
         self.shortcut = _normed(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return torch.relu(self.branch(features) + self.shortcut(features))
+        return self.branch(features).add_(self.shortcut(features)).relu_()
 
 
 def _cifar_resnet(blocks: int, classes: int) -> nn.Module:
