@@ -3,10 +3,15 @@
 import argparse
 from pathlib import Path
 
+from fastvision.cli import reporting
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", help="a folder of classes, a folder with images/ and masks/, shards, or a pack")
-    parser.add_argument("path", type=Path, help="the folder to write")
+    """Adds the command's arguments to `parser`."""
+    parser.add_argument("source", help=reporting.DATA_HELP)
+    parser.add_argument("path", type=Path, help="the folder to write; with several splits, a folder in it for each")
+    reporting.add_layout_option(parser)
+    reporting.add_orientation_option(parser)
     parser.add_argument("--max-side", type=int, help="shrink larger images to this (default: keep every byte)")
     parser.add_argument("--quality", type=int, help="re-encode as JPEG at this quality, 1 to 100")
     parser.add_argument(
@@ -16,10 +21,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from fastvision.datasets import pack
-    from fastvision.datasets.opening import open_dataset
+    """Packs each split, as the parsed `options` say."""
+    from fastvision.datasets import pack, read_layout
+    from fastvision.datasets.packing import check_destinations
 
+    splits = read_layout(options.source, options.layout).open(apply_exif_orientation=options.apply_exif_orientation)
+    root = options.path.expanduser()
+    folders = {name: root if len(splits) == 1 else root / name for name in splits}
+    check_destinations(root, list(folders.values()), options.overwrite)
     settings = {name: getattr(options, name) for name in ("max_side", "quality", "overwrite")}
-    packed = pack(open_dataset(options.source), options.path, num_workers=options.workers, **settings)
-    megabytes = sum(path.stat().st_size for path in options.path.expanduser().iterdir()) / 1e6
-    print(f"Packed {len(packed)} images, {megabytes:.1f} MB, in {options.path}")
+    for name, folder in folders.items():
+        packed = pack(splits[name], folder, num_workers=options.workers, **settings)
+        megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+        classes = f" in {len(packed.classes)} classes" if packed.classes else ""
+        print(f"Packed {len(packed)} images{classes}, {megabytes:.1f} MB, in {folder}")

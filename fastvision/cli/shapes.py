@@ -10,6 +10,7 @@ _CLASSES = ("circle", "cross", "square", "triangle")
 
 
 def write_shapes(folder: Path, count: int) -> Path:
+    """Writes `count` images of four classes into `folder`, and returns it."""
     random = np.random.default_rng(0)
     grain = random.normal(0, 9, (2 * _SIZE[1], 2 * _SIZE[0], 1)).astype(np.int16)
     for number in range(count):

@@ -10,6 +10,7 @@ from fastvision.datasets.layouts import AmbiguousLayoutError, read_layout
 from fastvision.datasets.originals import untransformed
 from fastvision.datasets.packed import PackedDataset
 from fastvision.datasets.packing import pack
+from fastvision.datasets.remote import is_url, shown
 from fastvision.datasets.segmentation import SegmentationImageFolder
 from fastvision.datasets.small import CifarDataset, IdxDataset
 from fastvision.datasets.splits import Layout, Split
@@ -109,8 +110,10 @@ __all__ = [
     "TarDataset",
     "VisionDataset",
     "from_huggingface",
+    "is_url",
     "pack",
     "read_layout",
+    "shown",
     "untransformed",
 ]
 _NAMED = (

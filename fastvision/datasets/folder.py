@@ -89,7 +89,10 @@ class DatasetFolder(VisionDataset):
         self.class_to_idx = present
         if class_to_idx is not None:
             if unknown := sorted(present.keys() - class_to_idx.keys()):
-                raise ValueError(f"class_to_idx lacks {', '.join(unknown)}, found in {self.root}. Add or remove them.")
+                raise ValueError(
+                    f"class_to_idx lacks {', '.join(unknown)}, found in {self.root}. Give the training set these "
+                    "classes too, or remove their folders."
+                )
             self.classes, self.class_to_idx = sorted(class_to_idx, key=class_to_idx.__getitem__), dict(class_to_idx)
             present, allow_empty = {name: class_to_idx[name] for name in present}, True
         lister = partial(list_files, cache=listing_cache) if self.make_dataset is make_dataset else self.make_dataset

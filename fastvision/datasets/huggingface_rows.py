@@ -75,7 +75,7 @@ class RowReader:
 
 
 def _features_of_first_row(dataset: Any) -> dict[str, Any]:
-    row = next(iter(dataset.with_format(None).take(1)), {})
+    row: dict[str, Any] = next(iter(dataset.with_format(None).take(1)), {})
     return {name: require("datasets").Image() if isinstance(row[name], Image.Image) else None for name in row}
 
 

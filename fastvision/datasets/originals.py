@@ -12,6 +12,7 @@ from PIL import Image
 
 from fastvision.datasets import packed
 from fastvision.datasets.tfrecord import IMAGE_KEY
+from fastvision.datasets.vision import Indexed
 from fastvision.frameworks import is_tensor
 from fastvision.image import DeferredImage, defer, open_image, render_all
 from fastvision.image.jpeg import seek_index_of
@@ -26,11 +27,15 @@ _TURNED_OFF = {
 }
 
 
-def untransformed(dataset: Any) -> Any:
-    """A shallow copy without transforms, also inside a Subset or ConcatDataset."""
+def untransformed(dataset: Indexed) -> Indexed:
+    """A shallow copy of a dataset that gives its images and targets as they are stored: not transformed, nor turned.
+
+    Args:
+        dataset: Any dataset. The ones inside a Subset or ConcatDataset are copied too.
+    """
     if not hasattr(dataset, "__dict__"):
         return dataset
-    plain = copy.copy(dataset)
+    plain: Any = copy.copy(dataset)
     fields = vars(plain)
     fields.update({name: off for name, off in _TURNED_OFF.items() if name in fields})
     if getattr(fields.get("loader"), "__module__", None) == "torchvision.datasets.folder":
@@ -43,7 +48,7 @@ def untransformed(dataset: Any) -> Any:
 
 
 def attribute_of(dataset: Any, name: str) -> Any:
-    """The dataset's, or that of the ones inside it."""
+    """The attribute `name` of the `dataset`, or of the ones inside it; None if there is none."""
     if hasattr(dataset, name):
         value = getattr(dataset, name)
         return value.tolist() if isinstance(value, np.ndarray) else value
@@ -61,6 +66,7 @@ def _encoded(image: Image.Image, file_format: str, **options: Any) -> bytes:
 
 
 def features_of(sample: Any, max_side: int | None, quality: int | None) -> dict[str, bytes | int]:
+    """The features of the record that stores `sample`. `max_side` and `quality` are `pack`'s arguments."""
     if not isinstance(sample, tuple | list) or len(sample) != 2:
         raise TypeError(f"A pack holds (image, target) pairs, but the dataset gave a {type(sample).__name__}")
     image, target = sample

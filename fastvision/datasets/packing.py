@@ -22,7 +22,8 @@ from fastvision.checks import check_whole
 from fastvision.datasets import packed, records, storage
 from fastvision.datasets.originals import attribute_of, features_of, untransformed
 from fastvision.datasets.packed import MANIFEST, PackedDataset
-from fastvision.datasets.vision import PathLike
+from fastvision.datasets.split_names import SPLIT_NAMES
+from fastvision.datasets.vision import Indexed, PathLike
 from fastvision.saving import locked, write_whole
 
 SHARD_BYTES = 1 << 30
@@ -32,7 +33,7 @@ Record = tuple[bytes, int, int | None]  # framed, its checksum, and its label if
 
 
 def pack(
-    dataset: Any,
+    dataset: Indexed,
     path: PathLike,
     *,
     max_side: int | None = None,
@@ -41,10 +42,18 @@ def pack(
     num_workers: int | None = None,
     progress: bool | None = None,
 ) -> PackedDataset:
-    """Stores a dataset's images and targets, from before its transforms, in the folder `path`.
+    """Stores a dataset's images and targets, from before its transforms, in a few large files, and opens them.
 
-    Files keep their bytes, and other images become PNG. `max_side` shrinks larger images, and `quality` (by default 90,
-    for those) re-encodes as JPEG. The progress bar is by default shown on a terminal.
+    Files keep their bytes, and other images become PNG.
+
+    Args:
+        dataset: Any dataset of (image, target) pairs. A target is a number, a mask, or what JSON can hold.
+        path: The folder to write: a new or an empty one.
+        max_side: Shrinks larger images to this many pixels, and re-encodes them as JPEG.
+        quality: Re-encodes every image as JPEG of this quality, from 1 to 100. For shrunken ones it is by default 90.
+        overwrite: Whether to replace a pack at `path`, once the new one is whole.
+        num_workers: The number of threads. By default one for each CPU.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
     """
     for name, value, highest in (
         ("max_side", max_side, 65500),
@@ -140,6 +149,21 @@ def _claimed(folder: Path, overwrite: bool) -> Iterator[None]:
             if is_new:
                 with suppress(OSError):
                     folder.rmdir()
+
+
+def check_destinations(root: Path, folders: list[Path], overwrite: bool) -> None:
+    """Raises before any work unless a pack can be written to each of `folders`, and `root` will then hold no other.
+
+    Args:
+        root: The folder that is, or holds, the `folders`.
+        folders: One for each split.
+        overwrite: Whether packs that are in them may be replaced.
+    """
+    for folder in filter(Path.exists, folders):
+        _check_free(folder, overwrite)
+    for other in [root, *(root / name for name in SPLIT_NAMES)]:
+        if other not in folders and (other / MANIFEST).exists():
+            raise FileExistsError(f"{other} is a pack that would be mixed up with the new ones. Choose another path.")
 
 
 def _check_free(folder: Path, overwrite: bool) -> None:

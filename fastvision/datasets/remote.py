@@ -38,7 +38,11 @@ class Version(NamedTuple):
 
 
 def is_url(location: str) -> bool:
-    """Whether `location` is for fsspec."""
+    """Whether a location is a URL, which fsspec opens.
+
+    Args:
+        location: A path or a URL.
+    """
     return "://" in location
 
 
@@ -48,7 +52,11 @@ def is_http(location: str) -> bool:
 
 
 def shown(text: str) -> str:
-    """`text` without the passwords and signatures that a URL in it may hold."""
+    """Text that is safe to print: without the passwords and signatures that URLs may hold.
+
+    Args:
+        text: A path, a URL, or a message with URLs in it.
+    """
     return re.sub(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s'\"]*)?", r"\1\2", text)
 
 

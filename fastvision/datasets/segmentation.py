@@ -94,6 +94,10 @@ class SegmentationImageFolder(MaskedDataset):
         """Each sample's mask file."""
         return [path for path, _ in self._masks]
 
+    def path_at(self, index: int) -> str:
+        """The path of the image at `index`, without reading its file."""
+        return self._images[index][0]
+
     def __len__(self) -> int:
         return len(self._images)
 

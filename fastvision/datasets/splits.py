@@ -92,6 +92,18 @@ class Layout:
     splits: Mapping[str, Split]
     left_out: tuple[str, ...] = ()
 
+    def open(self, *, apply_exif_orientation: bool | None = None) -> dict[str, VisionDataset]:
+        """Each split's dataset, by name. Folders of classes all get the first one's labels.
+
+        Args:
+            apply_exif_orientation: Whether to turn photographs upright. By default no, or what a pack says.
+        """
+        datasets, class_to_idx = {}, None
+        for name, split in self.splits.items():
+            datasets[name] = split.open(apply_exif_orientation=apply_exif_orientation, class_to_idx=class_to_idx)
+            class_to_idx = class_to_idx or getattr(datasets[name], "class_to_idx", None) or None
+        return datasets
+
     @property
     def training(self) -> Split:
         """The split to train on: the first."""

@@ -141,7 +141,8 @@ class RemoteFile(File):
         return super().damage(offset, cause)
 
     def _read(self, offset: int, size: int) -> bytes:
-        parts, end = [], offset + size
+        parts: list[bytes] = []
+        end = offset + size
         for start in range(offset - offset % BLOCK_BYTES, end, BLOCK_BYTES):
             block, first = self._block(start), max(offset, start)
             if block is None:

@@ -142,7 +142,7 @@ def _as_text(value: Any) -> str:
         return _cleaned(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, list | tuple | set | dict) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple | set | dict) or getattr(value, "shape", None):
         raise TypeError(f"A cell holds a {type(value).__name__}, {value!r:.60}. Give each of its values a column.")
     text = str(value)
     if value is None or text in ("nan", "<NA>", "NaT"):

@@ -1,6 +1,7 @@
 """From a column of text to class indices or numbers."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -14,6 +15,7 @@ LabelType = type[str] | type[int] | type[float] | None
 _MAX_NUMBERED_CLASSES = 100_000
 _FAILED_FORMULA = re.compile(r"#(N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|#+)")
 _NUMBER_LIKE = re.compile(r"[-+\u2212\s($€£¥']*[.,]?\d[\d.,\s'\u2019]*([eE][-+]?\d+)?[-\s)%$€£¥]*")
+_MAY_MEAN_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null"}
 _TRUTHS = (("false", "true"), ("no", "yes"))
 _OR_NAMES = "If these are names of classes, pass label_type=str."
 
@@ -76,6 +78,7 @@ def _numbered(names: Iterable[str]) -> dict[str, int]:
 
 def _loosely(name: str) -> str:
     """The same for names that a spreadsheet or a typist would confuse."""
+    name = unicodedata.normalize("NFKC", name).rstrip(".,;")
     return name.lstrip("0") if name.isdecimal() else " ".join(name.casefold().split())
 
 
@@ -89,6 +92,8 @@ def _spelled_as(cells: list[str], known: Iterable[str]) -> dict[str, str]:
 def _check_spelling(column: Column, names: list[str]) -> None:
     first_spellings: dict[str, str] = {}
     for name in names:
+        if name in _MAY_MEAN_MISSING:
+            raise ValueError(f"{column.place_of(name)} is {name!r}, which may mean that it has no label. {_OR_NAMES}")
         if (first := first_spellings.setdefault(_loosely(name), name)) != name:
             raise ValueError(
                 f"{column.place_of(name)} is {name!r}, but an earlier row has {first!r}. Spell them alike or, if they "

@@ -37,7 +37,7 @@ def paths_of(column: Column, root: str) -> list[str]:
 
 def _loosely(name: str) -> str:
     """Windows and macOS ignore case, and macOS writes accents as letters of their own."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 class _Finder:
@@ -65,7 +65,7 @@ class _Finder:
         folder, name = os.path.split(path)
         if folder not in self._alike:
             is_there = not folder or os.path.isdir(folder)
-            self._alike[folder] = alike = defaultdict(list)
+            alike = self._alike[folder] = defaultdict[str, list[str]](list)
             for real in [folder] if is_there else filter(os.path.isdir, self._entries_like(folder)):
                 for entry in sorted(os.listdir(real or ".")):
                     alike[_loosely(entry)].append(os.path.join(real, entry))

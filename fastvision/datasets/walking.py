@@ -63,8 +63,7 @@ class Walker:
         key, stamp = os.path.abspath(folder), [status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
         known = self._known.get(key)
         if known and known[0] == stamp:
-            files, subfolders = (names.split("/") if names else [] for names in known[1:])
-            return files, subfolders
+            return _split(known[1]), _split(known[2])
         is_settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NS
         files, subfolders = _entries(folder)
         self._known[key] = [stamp if is_settled else None, "/".join(files), "/".join(subfolders)]
@@ -84,6 +83,10 @@ class Walker:
             write_whole(self._cache, _SIGNATURE + _version_line(content) + content)
         except OSError as error:
             warnings.warn(f"Could not save listing_cache={self._cache}: {error.strerror}.", stacklevel=2)
+
+
+def _split(names: str) -> list[str]:
+    return names.split("/") if names else []
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

@@ -2,5 +2,15 @@
 
 from fastvision.image.deferred import DeferredImage, defer, render_all
 from fastvision.image.files import decode_image, decode_mask, open_image, upright
+from fastvision.image.formats import phone_format_of
 
-__all__ = ["DeferredImage", "decode_image", "decode_mask", "defer", "open_image", "render_all", "upright"]
+__all__ = [
+    "DeferredImage",
+    "decode_image",
+    "decode_mask",
+    "defer",
+    "open_image",
+    "phone_format_of",
+    "render_all",
+    "upright",
+]

@@ -22,7 +22,11 @@ def is_image_name(name: str) -> bool:
 
 
 def phone_format_of(data: bytes) -> str | None:
-    """Which of "HEIC" and "AVIF" the file with the bytes `data` is, if either."""
+    """Which of "HEIC" and "AVIF" a file is, if either.
+
+    Args:
+        data: The file's bytes, or at least its first 256.
+    """
     if data[4:8] != b"ftyp":
         return None
     brands = {data[start : start + 4] for start in range(8, min(int.from_bytes(data[:4]), 256), 4)}

@@ -19,19 +19,26 @@ _LIBRARIES = tuple(os.path.join(folder, "") for folder in (*_INSTALLED, str(Path
 
 
 def is_reference(text: str) -> bool:
+    """Whether `text` is module:name or file.py:name, and not an existing path."""
     module, _, name = text.rpartition(":")
     return bool(module) and all(map(str.isidentifier, name.split("."))) and not os.path.exists(text)
 
 
 def changed(module: Any, **names: Any) -> ModuleType:
-    """A copy of the module, with some names replaced."""
+    """A copy of `module`, with some `names` replaced."""
     copy = ModuleType(module.__name__)
     vars(copy).update(vars(module), __getattr__=functools.partial(getattr, module), **names)
     return copy
 
 
 def load(reference: str, transforms: Any = None) -> Any:
-    """The module is a file's path, or is found from the current folder. Each call runs it anew."""
+    """The object that a user names.
+
+    Args:
+        reference: module:name, whose module is found from the current folder; or file.py:name.
+        transforms: What the user's own files get when they import torchvision's or our transforms. With it, each call
+            runs them anew.
+    """
     location, _, name = reference.rpartition(":")
     is_file = location.endswith(".py")
     with _imports(transforms, os.path.abspath(os.path.dirname(location) if is_file else ".")):

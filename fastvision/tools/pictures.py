@@ -16,6 +16,7 @@ Normalisation = tuple[np.ndarray, np.ndarray]  # mean and standard deviation
 
 
 def spread_over(length: int, count: int, seed: int = 0) -> list[int]:
+    """Up to `count` different indices below `length`, chosen by `seed`."""
     return random.Random(seed).sample(range(length), min(count, length))
 
 
@@ -34,13 +35,13 @@ def _reachable(value: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def normalisation_of(transform: Any) -> Normalisation:
-    """That of a Normalize anywhere in it, also in a preset object or a function."""
+    """The mean and standard deviation of a Normalize anywhere in `transform`, also in a preset object or a function."""
     step = next((part for part in _reachable(transform, set()) if type(part).__name__ == "Normalize"), None)
     return (np.ravel(np.asarray(step.mean)), np.ravel(np.asarray(step.std))) if step else (np.zeros(1), np.ones(1))
 
 
 def pictures_in(output: Any, normalisation: Normalisation) -> list[np.ndarray]:
-    """Each view as height x width x channels floats."""
+    """Each view in a transform's `output` as height x width x channels floats, with `normalisation` undone."""
     pictures = []
     for part in leaves(output):
         if isinstance(part, Image.Image):

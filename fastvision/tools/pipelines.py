@@ -1,4 +1,4 @@
-"""Named recipes and users' own transforms, built from any package with torchvision's names."""
+"""Named pipelines and users' own transforms, built from any package with torchvision's names."""
 
 import importlib.util
 import random
@@ -16,12 +16,13 @@ RECIPES = (*BASIC, "randaugment", "simclr", "dino")
 
 
 def check_recipe(recipe: str) -> None:
+    """Raises unless `recipe` is the name of a pipeline, or module:name."""
     if recipe not in RECIPES and not importing.is_reference(recipe):
         raise ValueError(f"Unknown recipe {recipe!r}. Use one of {', '.join(RECIPES)}, or your own as module:name.")
 
 
 def torchvisions() -> Any:
-    """Its transforms, with the nearest thing to the one name that only ours have."""
+    """torchvision's transforms, with the nearest thing to the one name that only ours have."""
     transforms = require("torchvision.transforms")
     return importing.changed(transforms, ToArray=transforms.ToTensor, v2=require("torchvision.transforms.v2"))
 
@@ -31,7 +32,13 @@ def _views(pipelines: list[Any]) -> Callable[[Any], list[Any]]:
 
 
 def pipeline(T: Any, recipe: str, ending: list[Any] | None = None) -> Any:
-    """`ending` replaces a named recipe's conversion to floats and its Normalize."""
+    """A transform, built from one package's classes.
+
+    Args:
+        T: The package, with the names of `torchvision.transforms`.
+        recipe: The name of a pipeline, or the user's own as module:name.
+        ending: Steps in place of a named pipeline's conversion to floats and its Normalize.
+    """
     check_recipe(recipe)
     if recipe not in RECIPES:
         own = importing.load(recipe, T)

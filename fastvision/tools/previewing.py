@@ -3,23 +3,27 @@
 import colorsys
 import inspect
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from tqdm import tqdm
 
 from fastvision import transforms
-from fastvision.datasets.opening import open_first_split
+from fastvision.datasets import read_layout
 from fastvision.datasets.originals import attribute_of, untransformed
+from fastvision.datasets.vision import Indexed
 from fastvision.frameworks import loaded, require
+from fastvision.image import upright
 from fastvision.randomness import borrowed_globals
 from fastvision.structures import leaves
-from fastvision.tools import importing, pictures, pipelines
+from fastvision.tools import captions, importing, pictures, pipelines
 
-SIDE, _CAPTION, _GAP = 224, 18, 4
+SIDE, _GAP = 224, 4
 _IGNORED = 255  # in a mask, by convention
 
 
@@ -58,17 +62,17 @@ def _takes_two(transform: Any) -> bool:
 
 
 class _Augmenter:
-    def __init__(self, recipe: str) -> None:
-        self._recipe, self.transform = recipe, pipelines.pipeline(transforms, recipe)
+    def __init__(self, pipeline: str) -> None:
+        self._name, self.transform = pipeline, pipelines.pipeline(transforms, pipeline)
 
     def __call__(self, image: Any, target: Any) -> tuple[Any, Any]:
-        is_named, marked = self._recipe in pipelines.RECIPES, _marked(target, image)
+        is_named, marked = self._name in pipelines.RECIPES, _marked(target, image)
         if marked is None:
             return self.transform(image), target
-        joint = pipelines.pipeline(transforms.v2, self._recipe, []) if is_named else self.transform
-        if not _takes_two(joint) or self._recipe == "randaugment":
+        joint = pipelines.pipeline(transforms.v2, self._name, []) if is_named else self.transform
+        if not _takes_two(joint) or self._name == "randaugment":
             raise ValueError(
-                f"{self._recipe} would move an image away from its masks or boxes. Use train, validation, a v2 "
+                f"{self._name} would move an image away from its masks or boxes. Use train, validation, a v2 "
                 "transform, or a function of (image, target)."
             )
         return joint(image, marked if isinstance(joint, transforms.v2.Transform) else target)
@@ -105,38 +109,82 @@ def _tile(levels: np.ndarray, target: Any) -> Image.Image:
     return ImageOps.pad(picture, (SIDE, SIDE), color="white")
 
 
-def _label(target: Any, classes: Any) -> str:
-    if isinstance(target, int | np.integer):
-        return str(classes[target]) if classes and 0 <= target < len(classes) else str(target)
+def _class_names(dataset: Any) -> dict[int, Any]:
+    """By index, from the attributes in which datasets usually keep them."""
+    for attribute in ("classes", "class_names", "class_to_idx", "categories"):
+        names = attribute_of(dataset, attribute)
+        if isinstance(names, Mapping) and names:
+            is_by_index = all(isinstance(key, Integral) for key in names)
+            return dict(names) if is_by_index else {int(index): name for name, index in names.items()}
+        if isinstance(names, Collection) and len(names):
+            return dict(enumerate(names))
+    return {}
+
+
+def _label(target: Any, names: Mapping[int, Any]) -> str:
+    if getattr(target, "ndim", None) == 0:
+        target = target.item()
+    if isinstance(target, Integral):
+        name = names.get(int(target), target)
+        return str(name[0] if isinstance(name, tuple | list) and name else name)  # ImageNet lists synonyms
     return str(target) if isinstance(target, str | float) else ""
 
 
-def _tiles(source: str, recipe: str | None, count: int, seed: int) -> Iterator[tuple[Image.Image, dict[str, Any]]]:
-    is_own = importing.is_reference(source)
-    dataset = importing.load(source) if is_own else open_first_split(source)
+def open_source(source: str, layout: Literal["auto", "classes", "flat"]) -> Indexed:
+    """The dataset that `source` names as module:name, or the training split at that path, read with `layout`."""
+    if not importing.is_reference(source):
+        return read_layout(source, layout).training.open()
+    dataset = importing.load(source)
     if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__") and len(dataset)):
         raise ValueError(f"{source} is not a dataset with a length and samples by index")
-    augment = None if is_own and recipe is None else _Augmenter(recipe or "train")
-    own_steps = [attribute_of(dataset, name) for name in ("transform", "transforms")] if is_own else []
-    normalisation = pictures.normalisation_of(augment.transform if augment else own_steps)
-    classes, dataset = attribute_of(dataset, "classes"), untransformed(dataset) if augment else dataset
+    return dataset
+
+
+def _tiles(
+    dataset: Any, pipeline: str | None, count: int, seed: int, is_upright: bool | None
+) -> Iterator[tuple[Image.Image, dict[str, Any]]]:
+    augment = _Augmenter(pipeline) if pipeline else None
+    if augment is None and is_upright is not None:
+        raise ValueError(
+            "A dataset with its own transforms decides the orientation. Set it there, or pass --transform."
+        )
+    if is_upright is None:
+        is_upright = attribute_of(dataset, "apply_exif_orientation")
+    steps = augment.transform if augment else [attribute_of(dataset, name) for name in ("transform", "transforms")]
+    normalisation, names = pictures.normalisation_of(steps), _class_names(dataset)
+    shows_paths = attribute_of(dataset, "is_unlabelled")
+    dataset = untransformed(dataset) if augment else dataset
     for index in tqdm(pictures.spread_over(len(dataset), count, seed), "Drawing", unit="image", disable=None):
         with borrowed_globals(seed + index):
-            output, target = augment(*dataset[index]) if augment else dataset[index]
+            output, target, *_ = dataset[index]
+            if augment:
+                output, target = augment(*(map(_upright, (output, target)) if is_upright else (output, target)))
+        label = os.path.basename(_label(target, names)) if shows_paths else _label(target, names)
         for view in pictures.pictures_in(output, normalisation):
-            yield _tile(view, target), {"index": index, "label": _label(target, classes)}
+            yield _tile(view, target), {"index": index, "label": label}
 
 
-def preview(source: str, recipe: str | None, count: int, seed: int) -> tuple[Image.Image, list[dict[str, Any]]]:
-    """The grid, and what each tile shows. A sample with several views takes several of the `count` tiles."""
-    tiles = list(islice(_tiles(source, recipe, count, seed), count))
-    columns, width, height = math.ceil(math.sqrt(len(tiles))), SIDE + _GAP, SIDE + _CAPTION + _GAP
+def _upright(value: Any) -> Any:
+    return upright(value) if isinstance(value, Image.Image) else value
+
+
+def preview(
+    dataset: Indexed, pipeline: str | None, count: int, seed: int, apply_exif_orientation: bool | None = None
+) -> tuple[Image.Image, list[dict[str, Any]]]:
+    """A grid of samples, and the index and label that each tile shows.
+
+    Args:
+        dataset: The samples.
+        pipeline: The name of a pipeline, or module:name, to use in place of the dataset's own transforms.
+        count: The most tiles to draw. A sample with several views takes several.
+        seed: Chooses the samples and the random parameters.
+        apply_exif_orientation: Whether to turn photographs upright before `pipeline`. By default, as the dataset does.
+    """
+    tiles = list(islice(_tiles(dataset, pipeline, count, seed, apply_exif_orientation), count))
+    columns, width, height = math.ceil(math.sqrt(len(tiles))), SIDE + _GAP, SIDE + captions.HEIGHT + _GAP
     grid = Image.new("RGB", (columns * width, math.ceil(len(tiles) / columns) * height), "white")
     for number, (tile, shown) in enumerate(tiles):
-        caption = Image.new("RGB", (SIDE, _CAPTION), "white")
-        text = f"{shown['index']}  {shown['label']}".encode(errors="replace").decode()
-        ImageDraw.Draw(caption).text((2, 2), text, "black", font_size=12)
         x, y = number % columns * width, number // columns * height
         grid.paste(tile, (x, y))
-        grid.paste(caption, (x, y + SIDE))
+        grid.paste(captions.caption(f"{shown['index']}  {shown['label']}", SIDE), (x, y + SIDE))
     return grid, [shown for _, shown in tiles]

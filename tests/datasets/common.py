@@ -1,7 +1,9 @@
 import io
 import tarfile
 
+import pillow_heif
 from braceexpand import braceexpand
+from PIL import ExifTags, Image
 
 from tests.pictures import assert_same, encoded, noise
 
@@ -36,3 +38,15 @@ def write_tree(root, *patterns):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(encoded(noise(8, 6, seed), "PNG" if name.endswith(".png") else "JPEG"))
     return root
+
+
+def turned_by_exif():
+    """The tags of a photograph that is shown a quarter turn to the right of how it is stored."""
+    tags = Image.Exif()
+    tags[ExifTags.Base.Orientation] = 6
+    return tags
+
+
+def heic(image, **options):
+    pillow_heif.from_pillow(image).save(file := io.BytesIO(), **options)
+    return file.getvalue()

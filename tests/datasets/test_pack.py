@@ -14,7 +14,7 @@ from PIL import Image
 from fastvision import transforms
 from fastvision.cli import main
 from fastvision.datasets import ImageFolder, PackedDataset, TarDataset, TFRecordDataset, pack, packed, packing
-from tests.datasets.common import assert_same_samples, flip_byte
+from tests.datasets.common import assert_same_samples, flip_byte, write_tree
 from tests.pictures import assert_same, encoded, noise, photograph
 from tests.scripts import start
 
@@ -34,7 +34,7 @@ def test_a_pack_keeps_the_bytes_labels_and_classes(image_folder, tmp_path, monke
     assert len(list(tmp_path.glob("pack/*.tfrecord"))) > 3
     assert TFRecordDataset(tmp_path / "pack", label_key="label").targets == source.targets
 
-    monkeypatch.setattr("fastvision.image.jpeg.shared_arena", None)  # the index is the pack's own
+    monkeypatch.setattr("fastvision.image.arena.shared_arena", None)  # the index is the pack's own
     crops = [image for image, _ in PackedDataset(tmp_path / "pack", source.transform)]
     monkeypatch.undo()
     assert crops == [image for image, _ in source]
@@ -170,3 +170,20 @@ def test_the_command(image_folder, tars, tfrecords, tmp_path, capsys):
         assert_same_samples(PackedDataset(tmp_path / str(number)), ImageFolder(image_folder))
     with pytest.raises(SystemExit, match="fastvision pack: nowhere is not"):
         main(["pack", "nowhere", str(tmp_path / "other")])
+
+
+def test_the_command_packs_each_split_with_the_training_classes(tmp_path):
+    write_tree(tmp_path / "data", "train/{blue,red}/1.jpg", "valid/red/1.jpg", "test/1.jpg")
+    arguments = ["pack", str(tmp_path / "data"), str(tmp_path / "out")]
+    main(arguments)
+    packs = {folder.name: PackedDataset(folder) for folder in (tmp_path / "out").iterdir()}
+    assert {name: (own.classes, own.targets) for name, own in packs.items()} == {
+        "train": (["blue", "red"], [0, 1]),
+        "val": (["blue", "red"], [1]),
+        "test": ([], [str(tmp_path / "data/test/1.jpg")]),
+    }
+    with pytest.raises(SystemExit, match="already has"):
+        main(arguments)
+    (tmp_path / "data/test/1.jpg").unlink()
+    with pytest.raises(SystemExit, match="test is a pack that would be mixed up"):
+        main([*arguments, "--overwrite"])

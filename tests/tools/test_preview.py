@@ -1,9 +1,16 @@
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from fastvision.cli import main
 from fastvision.datasets import pack
+from fastvision.tools import captions
+from tests.datasets.common import turned_by_exif, write_tree
+
+DEJAVU = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
 
 
 @pytest.fixture(autouse=True)
@@ -63,3 +70,63 @@ def test_a_users_dataset_keeps_its_transform(command, image_folder, tmp_path):
     )
     tile = first_tile(command, "mine.py:data")
     assert np.ptp(tile, axis=2).max() == 0 < np.ptp(tile)
+
+
+@pytest.mark.parametrize(
+    "names", ["кот пёс", "γάτα φίδι", "猫 犬", "ねこ いぬ", "말 소", "قطة كلب", "חתול פרפר", "नल घर"]
+)
+def test_class_names_of_any_script_can_be_told_apart(names):
+    """With the usual font, each letter was the same box."""
+    with warnings.catch_warnings(action="ignore"):
+        first, second = (captions.caption(f"0  {name}", 224) for name in names.split())
+    assert first != second != captions.caption("0", 224)
+
+
+@pytest.fixture
+def fonts(monkeypatch):
+    """The list of font files that captions may use."""
+    files = []
+    monkeypatch.setattr(captions, "_font_files", lambda: files)
+    monkeypatch.setattr(captions, "_font_for", captions._font_for.__wrapped__)
+    return files
+
+
+def test_letters_that_no_font_has_are_written_as_codes(fonts, tmp_path):
+    (tmp_path / "damaged.ttf").touch()
+    fonts.append(tmp_path / "damaged.ttf")
+    with pytest.warns(UserWarning, match="No font here has 'नि'"):
+        assert captions.caption("नि", 224) == captions.caption("\\u0928\\u093f", 224)
+
+
+@pytest.mark.skipif(not DEJAVU.exists(), reason="install Debian's fonts-dejavu-core")
+def test_the_first_font_with_the_letters_draws_them(fonts):
+    fonts.extend([DEJAVU.with_name("DejaVuSerif.ttf"), DEJAVU])
+    expected = Image.new("L", (224, captions.HEIGHT), "white")
+    ImageDraw.Draw(expected).text((2, 13), "חתול", "black", ImageFont.truetype(DEJAVU, 13), anchor="ls")
+    assert captions.caption("חתול", 224) == expected
+
+
+@pytest.mark.parametrize(
+    "names", ["classes = ['a', 'b']", "classes = [('a',), ('b', 'c')]", "class_to_idx = {'b': 1}", "classes = {1: 'b'}"]
+)
+def test_class_names_of_a_users_dataset(command, tmp_path, names):
+    (tmp_path / "mine.py").write_text(
+        f"import numpy as np\nclass Mine(list):\n    {names}\ndata = Mine([(np.zeros((4, 4, 3), 'u1'), np.array(1))])"
+    )
+    assert command("preview", "mine.py:data")[1]["tiles"] == [{"index": 0, "label": "b"}]
+
+
+def test_a_flat_folder_of_turned_photographs(command, tmp_path, capfd):
+    image = Image.new("L", (64, 64))
+    image.paste(255, (0, 0, 32, 64))
+    image.save(write_tree(tmp_path, "photos/1.png") / "photos/1.png", exif=turned_by_exif())
+    assert command("preview", "photos")[1]["tiles"] == [{"index": 0, "label": "1.png"}]
+    main(["pack", "photos", "turned", "--apply-exif-orientation"])
+    assert "Packed 1 images" in capfd.readouterr().out
+    for arguments, bottom_left in (
+        (["photos"], 255),
+        (["photos", "--apply-exif-orientation"], 0),
+        (["turned"], 0),
+        (["turned", "--no-apply-exif-orientation"], 255),
+    ):
+        assert first_tile(command, *arguments, "--recipe", "validation")[-1, 0, 0] == bottom_left
