@@ -3,11 +3,13 @@
 import copy
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastvision import ranks
 from fastvision.datasets import ImageFolder
 from fastvision.recipes import splitting
 from fastvision.recipes.config import Config
@@ -15,7 +17,7 @@ from fastvision.recipes.formats import formats_in
 from fastvision.recipes.inventory import Inventory, changes
 from fastvision.recipes.preprocessing import transform_for
 from fastvision.recipes.runs import CONFIG, Run
-from fastvision.recipes.sources import Source, Sources, open_sources
+from fastvision.recipes.sources import Source, open_sources
 
 _SYNTHETIC_CLASSES = 10
 _CLOCK_SECONDS = 2  # the coarsest tick of a file system's clock
@@ -72,51 +74,80 @@ def load(config: Config, earlier: Run | None = None) -> Data:
         )
     recorded = earlier.inventory() if earlier else None
     if sources.validation:
-        data = _as_divided(sources, sources.validation)
+        training, validation, inventory = _as_divided(sources.training, sources.validation)
     else:
         if earlier and not recorded and config.split_by == "position":
             _check_listing_is_as_old_as(earlier, sources.training.dataset)
-        data = _with_held_out(config, sources, None if config.training else recorded)
-    assert data.training is not None and data.validation is not None and data.inventory
-    if config.validation and not data.validation:
+        seen = recorded or _seen_by_pretrained(config, sources.classes)
+        training, validation, inventory = _with_held_out(config, sources.training, seen)
+    if config.validation and not validation:
         raise ValueError(
-            f"validation_share={config.validation_share} holds out none of {len(data.training)} images. "
+            f"validation_share={config.validation_share} holds out none of {len(training)} images. "
             "Raise it, or pass --no-validation."
         )
-    if recorded and not config.training and (change := changes(recorded.validation, data.inventory.validation)):
+    if (
+        recorded
+        and inventory
+        and not config.training
+        and (change := changes(recorded.validation, inventory.validation))
+    ):
         warnings.warn(f"This is not the validation data that the run had: {change}.", stacklevel=1)
-    data.training.dataset.transform = transform_for(config, is_training=True)
-    data.validation.dataset.transform = transform_for(config, is_training=False)
-    return data
+    training.dataset.transform = transform_for(config, is_training=True)
+    validation.dataset.transform = transform_for(config, is_training=False)
+    return Data(sources.classes, training, validation, inventory)
+
+
+def _seen_by_pretrained(config: Config, classes: list[str]) -> Inventory | None:
+    """The data of the run that the first weights come from."""
+    is_from_file = isinstance(config.pretrained, str) and config.split_by != "position"
+    origin = Run.of_checkpoint(Path(str(config.pretrained))) if is_from_file else None
+    if origin is None:
+        return None
+    if (inventory := origin.inventory()) or origin.classes != classes or origin.config.split_by != "position":
+        return inventory
+    try:
+        return load(replace(origin.config, dataset_path=config.dataset_path, validation=False), origin).inventory
+    except ValueError:
+        warnings.warn(
+            f"The data has changed since 0.1 began {origin.folder}, so validation may have images that its weights "
+            "were trained on. Give the data a val/ folder of other images.",
+            stacklevel=1,
+        )
+        return None
 
 
 def _formats(*sources: Source) -> np.ndarray:
     return np.array(sorted({name for source in sources for name in formats_in(source.dataset)}), str)
 
 
-def _as_divided(sources: Sources, validation: Source) -> Data:
-    both = sources.training, validation
-    subsets = [Subset(source.dataset, np.arange(len(source.dataset)), source.name) for source in both]
-    samples = [splitting.samples_of(source.dataset, by_content=False) for source in both]
-    return Data(sources.classes, subsets[0], subsets[1], Inventory(samples[0], samples[1], _formats(*both)))
+def _as_divided(training: Source, validation: Source) -> tuple[Subset, Subset, Inventory | None]:
+    def whole(source: Source) -> Subset:
+        return Subset(source.dataset, np.arange(len(source.dataset)), source.name)
+
+    inventory = None
+    if ranks.current_place().rank == 0:  # it looks at every file, and only that rank records it
+        inventory = Inventory(
+            splitting.samples_of(training.dataset, by_content=False),
+            splitting.samples_of(validation.dataset, by_content=False),
+            _formats(training, validation),
+        )
+    return whole(training), whole(validation), inventory
 
 
-def _with_held_out(config: Config, sources: Sources, trained_on: Inventory | None) -> Data:
-    source, share = sources.training, config.validation_share
+def _with_held_out(config: Config, source: Source, seen: Inventory | None) -> tuple[Subset, Subset, Inventory]:
+    """Samples that the weights have `seen` stay on the side that they were on."""
     samples = splitting.samples_of(source.dataset, by_content=True)
     if config.split_by == "position":
-        is_held_out = splitting.held_out_by_position(len(samples), share, config.seed)
+        is_held_out = splitting.held_out_by_position(len(samples), config.validation_share, config.seed)
     else:
-        is_held_out = splitting.held_out_by_content(samples, share, config.seed)
-    if trained_on and changes(trained_on.validation, samples[is_held_out]):
+        is_held_out = splitting.held_out_by_content(samples, config.validation_share, config.seed)
+    if seen and config.validation_share and changes(seen.validation, samples[is_held_out]):
         keys = samples[:, 0]
-        is_held_out &= ~np.isin(keys, trained_on.training[:, 0])
-        is_held_out |= np.isin(keys, trained_on.validation[:, 0])
+        is_held_out |= np.isin(keys, seen.validation[:, 0])
+        is_held_out &= ~np.isin(keys, seen.training[:, 0])
     training = Subset(source.dataset, np.flatnonzero(~is_held_out), source.name)
-    name = f"the part held out of {source.name}"
-    validation = Subset(copy.copy(source.dataset), np.flatnonzero(is_held_out), name)
-    inventory = Inventory(samples[~is_held_out], samples[is_held_out], _formats(source))
-    return Data(sources.classes, training, validation, inventory)
+    validation = Subset(copy.copy(source.dataset), np.flatnonzero(is_held_out), f"the part held out of {source.name}")
+    return training, validation, Inventory(samples[~is_held_out], samples[is_held_out], _formats(source))
 
 
 def _check_listing_is_as_old_as(run: Run, dataset: Any) -> None:

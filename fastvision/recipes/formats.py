@@ -20,7 +20,7 @@ _SAMPLED = 32
 
 
 def format_of(data: bytes) -> str:
-    """The name of an image file's format, which names a variant where TensorFlow does not decode that.
+    """The name of an image file's format, or of its variant if TensorFlow does not decode that as Pillow does.
 
     Args:
         data: The whole file.
@@ -32,6 +32,8 @@ def format_of(data: bytes) -> str:
     with Image.open(io.BytesIO(data)) as image:
         if image.format == "BMP" and image.mode != "RGB":
             return "BMP other than true colour"
+        if image.format == "GIF" and "transparency" in image.info:
+            return "GIF with transparency"
         return str(image.format)
 
 

@@ -85,8 +85,10 @@ def _earlier_run(config: Config, checkpoints: list[Path]) -> Run | None:
     """The one that is to be resumed, or that the checkpoints belong to."""
     if config.training and config.checkpoint_input_dir:
         raise ValueError("checkpoint_input_dir is for --no-training. To start from other weights, use --pretrained.")
-    folders = checkpoints[-1].parents[:2] if checkpoints else [Path(str(config.output_dir))]
-    return next((Run.read(folder) for folder in folders if (folder / runs.CONFIG).is_file()), None)
+    if checkpoints:
+        return Run.of_checkpoint(checkpoints[-1])
+    folder = Path(str(config.output_dir))
+    return Run.read(folder) if (folder / runs.CONFIG).is_file() else None
 
 
 def _completed(config: Config, earlier: Run | None) -> Config:

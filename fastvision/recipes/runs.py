@@ -87,6 +87,18 @@ class Run:
             raise ValueError(f"Cannot read {folder / _CLASSES}: {error}") from None
         return cls(folder, resolved(_UNSTATED | read_yaml(folder / CONFIG)), classes)
 
+    @classmethod
+    def of_checkpoint(cls, path: Path) -> "Run | None":
+        """The run in whose folder a checkpoint lies, if any.
+
+        Args:
+            path: The checkpoint.
+        """
+        folders = (
+            folder for folder in path.parents[:2] if (folder / CONFIG).is_file() and (folder / _CLASSES).is_file()
+        )
+        return next(map(cls.read, folders), None)
+
     def inventory(self) -> Inventory | None:
         """The record of its data. Synthetic data has none, nor has a run that only 0.1 has trained."""
         path = self.folder / _INVENTORY
@@ -211,7 +223,7 @@ class Run:
 
     def _check_training_data(self, recorded: Inventory, inventory: Inventory, checkpoint: Path) -> None:
         if change := changes(recorded.training, inventory.training):
-            remedy = "Undo that, or choose another --output-dir"
-            if self.config.split_by == "content":  # else the new run would validate on what the weights have seen
-                remedy += f", with --pretrained {checkpoint} to start from this run's weights"
-            raise ValueError(f"The training data has changed since {self.folder} began: {change}. {remedy}.")
+            raise ValueError(
+                f"The training data has changed since {self.folder} began: {change}. Undo that, or choose another "
+                f"--output-dir, with --pretrained {checkpoint} to start from this run's weights."
+            )

@@ -93,9 +93,9 @@ class TorchEngine(Engine):
         """
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate
-        if self.config.weight_decay and self._decaying:
-            with torch.no_grad():
-                torch._foreach_mul_(list(self._decaying), 1 - learning_rate * self.config.weight_decay)
+        if self.config.weight_decay:
+            for weight in self._decaying:
+                weight.detach().mul_(1 - learning_rate * self.config.weight_decay)
         self._scaled_optimizer.step()
         self._optimizer.zero_grad()
 

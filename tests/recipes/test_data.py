@@ -79,11 +79,16 @@ def test_a_run_of_the_released_version_keeps_its_split_or_notices(tmp_path):
     root = colour_folder(tmp_path / "data")
     run = runs.Run.read(shutil.copytree(RELEASED_RUNS / "torch", tmp_path / "run", copy_function=shutil.copy))
     settings = {"split_by": run.config.split_by, "seed": 5, "validation_share": 0.2}
-    assert load(root, run, **settings).validation.indices.tolist() == [2, 7, 9, 19, 23, 24]
+    released = [2, 7, 9, 19, 23, 24]
+    assert load(root, run, **settings).validation.indices.tolist() == released
+    tuned = {"pretrained": run.checkpoints()[-1], "split_by": "content"}
+    assert load(root, **tuned).validation.indices.tolist() == released
     draw(root / "red/new.png", "red", 1000)
     os.utime(root / "red", (time.time() + 60,) * 2)
     with pytest.raises(ValueError, match=r"red has changed since 0\.1 began"):
         load(root, run, **settings)
+    with pytest.warns(UserWarning, match="validation may have images that its weights were trained on"):
+        load(root, **tuned)
 
 
 def test_every_kind_of_data(image_folder, tars, tmp_path):  # noqa: F811

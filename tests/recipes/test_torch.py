@@ -98,6 +98,9 @@ class TestTorch(Recipes):
         capsys.readouterr()
         self.train(tmp_path / "again", None, training=False, checkpoint_input_dir=folder, validation_share=1)
         assert f"on {held_out} images\n" in capsys.readouterr().out
+        self.train(tmp_path / "again", tmp_path / "tuned", pretrained=folder / "best.pt", seed=4, max_updates=1)
+        before, now = (runs.Run.read(path).inventory().validation for path in (folder, tmp_path / "tuned"))
+        assert sorted(now.tolist()) == sorted(before.tolist())
 
     def test_predict_refuses_before_any_work(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
