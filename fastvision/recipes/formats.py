@@ -12,7 +12,7 @@ from typing import Any
 from PIL import Image
 
 from fastvision.datasets import CifarDataset, IdxDataset, ImageFolder, untransformed
-from fastvision.image.formats import phone_format_of
+from fastvision.image import phone_format_of
 
 SAVED_MODEL_FORMATS = "JPEG", "PNG", "GIF", "WEBP", "BMP"
 

@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from fastvision.datasets import read_layout, untransformed
-from fastvision.datasets.remote import shown
+from fastvision.datasets import read_layout, shown, untransformed
 from fastvision.frameworks import require
 from fastvision.recipes import data
 from fastvision.recipes.config import Config

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fastvision.datasets import CifarDataset, IdxDataset, Layout, Split, TFRecordDataset, read_layout
+from fastvision.datasets import CifarDataset, IdxDataset, Layout, Split, TFRecordDataset, is_url, read_layout, shown
 from fastvision.datasets.folder import IMG_EXTENSIONS
-from fastvision.datasets.remote import is_url, shown
 from fastvision.recipes import downloads, labels
 from fastvision.recipes.config import Config
 
