@@ -1,7 +1,11 @@
 """Where transforms get their random numbers.
 
-In a Loader each sample has a generator of its own. Elsewhere the numbers follow `torch.manual_seed` and DataLoader's
-worker seeds if torch is loaded, and `random.seed` if not.
+| Where | Source |
+| --- | --- |
+| A Loader whose pipeline is all ours | A generator for each sample, keyed by its position |
+| Anywhere else, with torch loaded | torch's generator, in torchvision's own sequence |
+| Outside a Loader, on several ranks | A keyed generator, seeded by torch's and by the rank |
+| Without torch | A keyed generator, seeded by `random` |
 """
 
 import functools
@@ -9,70 +13,236 @@ import os
 import random
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xxhash
+from xxhash import xxh3_64_intdigest
 
-from fastvision.frameworks import loaded
+from fastvision.frameworks import loaded, require
 from fastvision.ranks import current_place
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Generator(random.Random):
-    """Hashes a counter. Seeding the standard generator takes 5 us, longer than many transforms."""
+    """A `random.Random` that hashes a counter. Seeding the standard one takes longer than many transforms.
 
+    Loader states hold only a seed. So the draws of each transform, and their order, are part of that format.
+
+    Args:
+        seed: A number from 0 to 2**64 - 1.
+    """
+
+    follows_torchvision = False  # whether transforms must draw in torchvision's order
     has_seeded_torch = False
+    draws = 0
 
     def __init__(self, seed: int) -> None:
         self.first_seed, self._key, self.draws = seed, seed.to_bytes(8, "little"), 0
 
     def getrandbits(self, k: int, /) -> int:
-        """At most 64."""
+        """A number of `k` random bits, at most 64."""
         self.draws += 1
-        return xxhash.xxh3_64_intdigest(self._key, self.draws) >> (64 - k)
+        return xxh3_64_intdigest(self._key, self.draws) >> (64 - k)
 
     def random(self) -> float:
+        """A uniform number from 0 up to, but not including, 1."""
         self.draws += 1
-        return (xxhash.xxh3_64_intdigest(self._key, self.draws) >> 11) * 2.0**-53
+        return (xxh3_64_intdigest(self._key, self.draws) >> 11) * 2.0**-53
 
     def up_to(self, highest: int) -> int:
-        """Uniform from 0 to `highest`, both included."""
-        return self.getrandbits(64) * (highest + 1) >> 64
+        """A uniform whole number from 0 to `highest`, both included."""
+        self.draws += 1
+        return xxh3_64_intdigest(self._key, self.draws) * (highest + 1) >> 64
+
+    def chance(self, p: float, inclusive: bool = False) -> bool:
+        """True with probability `p`: whether a uniform number is below it or, if `inclusive`, at most it."""
+        return self.random() <= p if inclusive else self.random() < p
+
+    def between(self, low: float, high: float) -> float:
+        """A uniform number from `low` to `high`."""
+        if low > high:
+            raise _reversed_range(low, high)
+        return low + (high - low) * self.random()
+
+    def log_between(self, low: float, high: float) -> float:
+        """A number from `low` to `high` whose logarithm is uniform."""
+        if low > high:
+            raise _reversed_range(low, high)
+        return low * (high / low) ** self.random()
+
+    def choose(self, count: int, weights: Sequence[float] | None) -> int:
+        """A number below `count`, with these `weights` or else evenly."""
+        return self.choices(range(count), weights)[0]
+
+    def order(self, count: int) -> list[int]:
+        """The numbers below `count`, shuffled."""
+        return self.sample(range(count), count)
 
     def for_arrays(self) -> np.random.Generator:
+        """A NumPy generator that one draw seeds, for noise."""
         return np.random.Generator(np.random.SFC64(self.getrandbits(64)))
 
 
-class _Current(threading.local):
-    sample: Generator | None = None
-    has_seeded_globals = False  # for a sample, so that they already tell the ranks apart
-    slot: Any = None  # one number, which torch draws into through `tensor`
-    tensor: Any = None
+def _reversed_range(low: float, high: float) -> RuntimeError:
+    return RuntimeError(f"Cannot draw a number from {low} to {high}. Give each range as (min, max).")
 
 
-_current = _Current()
+class TorchGenerator(Generator):
+    """Makes the very calls to torch, and to `random`, that torchvision makes, on tensors that it reuses.
+
+    Args:
+        source: torch's generator to draw from; None for its global one.
+        python: What stands for the module `random`; None for the module itself.
+    """
+
+    follows_torchvision = True
+
+    def __init__(self, source: "torch.Generator | None" = None, python: random.Random | None = None) -> None:
+        self._torch, self.source = require("torch"), source
+        self._python: Any = python or random
+        self._reals: dict[Any, Any] = {}
+        self._whole = self._slot(self._torch.int64)
+
+    def _slot(self, dtype: Any) -> Any:
+        with self._torch.inference_mode(False):
+            return self._torch.empty(1, dtype=dtype, device="cpu")
+
+    def _real(self, low: float, high: float) -> Any:
+        """A tensor of one draw. The default type decides how many bits it takes."""
+        dtype = self._torch.get_default_dtype()
+        slot = self._reals.get(dtype)
+        if slot is None:
+            slot = self._reals[dtype] = self._slot(dtype)
+        if low > high:
+            raise _reversed_range(low, high)
+        return slot.uniform_(low, high, generator=self.source)
+
+    def getrandbits(self, k: int, /) -> int:
+        """A number of `k` random bits, at most 64."""
+        return (self._whole.random_(-(2**63), None, generator=self.source).item() + 2**63) >> (64 - k)
+
+    def random(self) -> float:
+        """As `torch.rand(1)`."""
+        return self._real(0.0, 1.0).item()
+
+    def up_to(self, highest: int) -> int:
+        """As `torch.randint(highest + 1)`."""
+        return self._whole.random_(0, highest + 1, generator=self.source).item()
+
+    def chance(self, p: float, inclusive: bool = False) -> bool:
+        """As `torch.rand(1) < p` or, if `inclusive`, `<= p`."""
+        tensor = self._real(0.0, 1.0)
+        drawn = tensor.item()
+        if abs(drawn - p) < 0.004:  # torch rounds `p` to the tensor's type first, which may be bfloat16
+            drawn = tensor
+        return bool(drawn <= p if inclusive else drawn < p)
+
+    def between(self, low: float, high: float) -> float:
+        """As `torch.empty(1).uniform_(low, high)`."""
+        return self._real(low, high).item()
+
+    def log_between(self, low: float, high: float) -> float:
+        """As torch's exponential of a uniform number between the logarithms of `low` and `high`."""
+        return self._real(*_logarithms(low, high, self._torch.get_default_dtype())).exp_().item()
+
+    def choose(self, count: int, weights: Sequence[float] | None) -> int:
+        """As `random.choices` picks one of `count` with these `weights`."""
+        return self._python.choices(range(count), weights)[0]
+
+    def order(self, count: int) -> list[int]:
+        """The numbers below `count`, as `random.shuffle` leaves them."""
+        numbers = list(range(count))
+        self._python.shuffle(numbers)
+        return numbers
+
+    def permutation(self, count: int) -> list[int]:
+        """As `torch.randperm(count)`."""
+        return self._torch.randperm(count, generator=self.source, device="cpu").tolist()
+
+    def seed_for_others(self) -> int:
+        """63 bits to seed another generator with, as `Tensor.random_()` draws them."""
+        return self._whole.random_(generator=self.source).item()
+
+
+@functools.lru_cache(maxsize=64)
+def _logarithms(low: float, high: float, default_dtype: object) -> list[float]:
+    return require("torch").tensor((low, high), device="cpu").log().tolist()
+
+
+class _Thread(threading.local):
+    keyed: Generator | None = None  # the current sample's
+    is_in_loader = False  # then the seeds already tell the ranks apart
+    own_python: random.Random | None = None  # these two stand in for the global generators
+    own_torch: TorchGenerator | None = None
+    own_seed = 0
+    on_global_torch: TorchGenerator | None = None  # made once for each thread
+
+
+_thread = _Thread()
 
 
 def derive_seed(*numbers: int) -> int:
-    """63 well-mixed bits. A sum would not do: seed 1 in epoch 0 must differ from seed 0 in epoch 1."""
-    return xxhash.xxh3_64_intdigest(struct.pack(f"<{len(numbers)}q", *numbers)) >> 1
+    """Mixes `numbers` into 63 bits. A sum would not do: seed 1 in epoch 0 must differ from seed 0 in epoch 1."""
+    return xxh3_64_intdigest(struct.pack(f"<{len(numbers)}q", *numbers)) >> 1
 
 
 def begin_sample(seed: int) -> None:
-    """From now on this thread draws from a generator with this seed."""
-    _current.sample, _current.has_seeded_globals = Generator(seed), False
+    """From now on this thread's v1 transforms draw from a keyed generator, and touch no global one.
+
+    Args:
+        seed: The sample's key.
+    """
+    _thread.keyed = Generator(seed)
+    if _thread.own_python:
+        _thread.own_python = _thread.own_torch = None
 
 
 def begin_sample_on_globals(seed: int) -> None:
-    """Seeds the global generators, and transforms draw from them: users' code may rewind them to repeat a draw."""
-    _current.sample, _current.has_seeded_globals = None, True
+    """Seeds the global generators, and makes transforms draw from them as in a program of one process.
+
+    Users' code may then rewind them to repeat a draw, also with a transform of torchvision's.
+
+    Args:
+        seed: The sample's key.
+    """
+    _thread.keyed = _thread.own_python = _thread.own_torch = None
+    _thread.is_in_loader = True
     seed_globals(seed)
 
 
+def begin_sample_on_own_generators(seed: int) -> "torch.Generator | None":
+    """Like `begin_sample_on_globals`, with the same draws, but from generators that only this thread has.
+
+    Args:
+        seed: The sample's key.
+
+    Returns:
+        The generator that stands for torch's global one; None if torch is not loaded.
+    """
+    _thread.keyed, _thread.is_in_loader = None, True
+    if _thread.own_python is None:
+        _thread.own_python = random.Random()
+    _thread.own_python.seed(seed)
+    _thread.own_seed = seed
+    source = torch_generator().source if loaded("torch") else None
+    return None if source is None else source.manual_seed(seed)
+
+
+def has_drawn() -> bool:
+    """Whether the current sample has drawn from its keyed generator."""
+    return _thread.keyed is not None and _thread.keyed.draws > 0
+
+
 def seed_globals(seed: int) -> None:
-    """Seeds the generators of `random`, `numpy.random` and, if it is loaded, torch on the CPU."""
+    """Seeds the generators of `random`, `numpy.random` and, if it is loaded, torch on the CPU.
+
+    Args:
+        seed: A number from 0 to 2**63 - 1.
+    """
     random.seed(seed)
     np.random.seed(seed & 0xFFFFFFFF)
     if torch := loaded("torch"):
@@ -81,7 +251,11 @@ def seed_globals(seed: int) -> None:
 
 @contextmanager
 def borrowed_globals(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and afterwards puts their states back."""
+    """Seeds the global generators, and afterwards puts their states back.
+
+    Args:
+        seed: As for `seed_globals`.
+    """
     torch = loaded("torch")
     python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
     seed_globals(seed)
@@ -96,39 +270,44 @@ def borrowed_globals(seed: int) -> Iterator[None]:
 
 @contextmanager
 def samples() -> Iterator[None]:
-    """For a thread that is borrowed to load samples."""
-    before = _current.sample, _current.has_seeded_globals
+    """For a thread that is borrowed to load samples: afterwards its transforms draw from where they did before."""
+    before = _thread.keyed, _thread.is_in_loader, _thread.own_python, _thread.own_torch
     try:
         yield
     finally:
-        _current.sample, _current.has_seeded_globals = before
+        _thread.keyed, _thread.is_in_loader, _thread.own_python, _thread.own_torch = before
 
 
 def global_seed() -> int:
-    """One draw from the program's own generator."""
-    torch = loaded("torch")
-    if not torch:
-        return random.getrandbits(63)
-    if _current.slot is None:
-        _current.slot = np.zeros(1, np.int64)
-        with torch.inference_mode(False):
-            _current.tensor = torch.from_numpy(_current.slot)
-    _current.tensor.random_()
-    return _current.slot.item()
+    """One draw of 63 bits from the program's own generator: torch's if it is loaded, and `random` if not."""
+    return torch_generator().seed_for_others() if loaded("torch") else (_thread.own_python or random).getrandbits(63)
+
+
+def torch_generator() -> TorchGenerator:
+    """Draws from torch's global generator, or from the one that stands for it in this thread. v2 always uses it."""
+    if _thread.own_python is None:
+        if _thread.on_global_torch is None:
+            _thread.on_global_torch = TorchGenerator()
+        return _thread.on_global_torch
+    if _thread.own_torch is None:
+        source = require("torch").Generator().manual_seed(_thread.own_seed)  # torch may be imported in mid-sample
+        _thread.own_torch = TorchGenerator(source, _thread.own_python)
+    return _thread.own_torch
 
 
 @functools.lru_cache(maxsize=1)
 def _rank_mask(pid: int, process_group: object) -> int:
-    """The arguments say when the rank may have changed; looking it up takes longer than a flip."""
-    return derive_seed(current_place().rank)
+    """0 in a job of one process. The arguments say when the rank may have changed: asking takes longer than a flip."""
+    place = current_place()
+    return derive_seed(place.rank) if place.world_size > 1 else 0
 
 
 def generator() -> Generator:
-    """The generator for one transform's draws."""
-    if sample := _current.sample:
-        return sample
-    if _current.has_seeded_globals:
-        return Generator(global_seed())
-    # The rank is mixed in because ranks usually share one `manual_seed`, and would repeat each other's augmentations.
-    seed, distributed = global_seed(), loaded("torch.distributed.distributed_c10d")
-    return Generator(seed ^ _rank_mask(os.getpid(), distributed and id(distributed.GroupMember.WORLD)))
+    """The generator for one transform's draws. Ask again for each image."""
+    if keyed := _thread.keyed:
+        return keyed
+    mask = 0
+    if not _thread.is_in_loader:  # ranks usually share one `manual_seed`, and would repeat each other's augmentations
+        distributed = loaded("torch.distributed.distributed_c10d")
+        mask = _rank_mask(os.getpid(), distributed and id(distributed.GroupMember.WORLD))
+    return Generator(global_seed() ^ mask) if mask or not loaded("torch") else torch_generator()

@@ -1,5 +1,7 @@
 """A PIL image that computes its pixels only when someone needs them."""
 
+import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,19 +12,39 @@ from fastvision.image import colour, filters, geometry, pillow
 from fastvision.image.jpeg import Jpeg
 from fastvision.image.kernels import tone
 from fastvision.image.kernels.common import PILLOW, TENSOR, Pixels
-from fastvision.image.kernels.resample import FILTERS
+from fastvision.image.kernels.resample import FILTERS, source_span
+from fastvision.image.limits import LimitedImage
 from fastvision.image.plan import Held, Plan
 
+MAX_SIDE = 1 << 24
 _MAX_DEPTH = 64  # rendering recurses
 _CONTAINERS = (list, tuple, dict)
 _MATRIX_SIZES = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 
 
-class DeferredImage(Image.Image):
+# Numba's own start takes a third of a second. With this tiny kernel it happens once, and not in each worker.
+source_span.prepare(announces=False)
+
+
+class Deferral(threading.local):
+    """What a loader has asked of this thread's datasets and transforms, through `arrays.deferring`."""
+
+    is_on = False
+    uses_stand_ins = False
+
+
+deferral = Deferral()
+
+
+class DeferredImage(LimitedImage):
     """An L or RGB image whose geometry, `point`, `convert` and blurs extend a plan instead of computing pixels.
 
     Everything else is Pillow's own code, which makes the plan render. That code may draw on the image, so from then on
     `plan` is None and the image is an ordinary one.
+
+    Args:
+        plan: How to compute the pixels.
+        read_info: Makes the image's `info` when someone first asks for it.
     """
 
     maths = PILLOW  # a subclass may stand for a tensor
@@ -42,7 +64,7 @@ class DeferredImage(Image.Image):
         self._size = plan.width, plan.height
 
     def derive(self, plan: Plan) -> "DeferredImage":
-        """An image with this one's `info` and another plan."""
+        """An image with this one's `info` and another `plan`."""
         if plan.depth > _MAX_DEPTH:
             plan = Held(plan.render())
         return type(self)(plan, self._read_info if self._info is None else self._info.copy().copy)
@@ -85,6 +107,9 @@ class DeferredImage(Image.Image):
             left, top, right, bottom = map(round, box)
             if 0 <= left < right <= self._size[0] and 0 <= top < bottom <= self._size[1]:
                 return self.derive(geometry.Crop(self.plan, (left, top, right, bottom)))
+            if left < right and top < bottom and (right - left) * (bottom - top) <= 4 * self.width * self.height:
+                black = (0,) * self.plan.channels
+                return self.derive(geometry.Border(self.plan, (-left, -top), (right - left, bottom - top), black))
         return super().crop(box)
 
     def resize(self, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None) -> Image.Image:
@@ -119,8 +144,10 @@ class DeferredImage(Image.Image):
     def convert(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Image.Image:
         if mode == self._mode and not args and not kwargs:
             return self.copy()
-        if self.plan and mode in ("L", "RGB") and not (args or kwargs or "transparency" in self.info):
-            return self.derive(colour.grey(self.plan, 1 if mode == "L" else 3, self.maths))
+        if self.plan and mode in ("L", "RGB") and not (args or kwargs):
+            converted = self.derive(colour.grey(self.plan, 1 if mode == "L" else 3, self.maths))
+            converted._read_info = functools.partial(_converted_info, converted._read_info, self._mode, mode)
+            return converted
         return super().convert(mode, *args, **kwargs)
 
     def point(self, lut: Any, mode: str | None = None) -> Image.Image:
@@ -164,9 +191,20 @@ class TensorImage(DeferredImage):
     maths = TENSOR
 
 
+def _converted_info(read_info: Callable[[], dict[Any, Any]], mode: str, new_mode: str) -> dict[Any, Any]:
+    """Pillow converts a transparent colour along with the pixels."""
+    pixel = Image.new(mode, (1, 1))
+    pixel.info = read_info()
+    return pixel.convert(new_mode).info
+
+
 def _is_size(size: Any) -> bool:
     """Anything else is for Pillow to refuse."""
-    return len(size) == 2 and all(hasattr(side, "__index__") and 0 < side < 1 << 24 for side in size)
+    if len(size) != 2:
+        return False
+    width, height = size
+    are_whole = hasattr(width, "__index__") and hasattr(height, "__index__")
+    return are_whole and 0 < width < MAX_SIDE and 0 < height < MAX_SIDE
 
 
 def _is_colour(fill: Any, channels: int) -> bool:
@@ -185,15 +223,27 @@ def _table(levels: Any) -> Pixels:
 
 
 def defer(image: Image.Image) -> Image.Image:
-    """An L or RGB image as a deferred one, with a snapshot of its pixels if it has any. Other images as they are."""
+    """An L or RGB image as a deferred one, with a snapshot of its pixels if it has any. Other images as they are.
+
+    Args:
+        image: Any PIL image.
+    """
     if getattr(image, "plan", None) or image.mode not in ("L", "RGB") or 0 in image.size:
         return image
     return DeferredImage(Held(pillow.pixels_of(image)), image.info.copy().copy)
 
 
 def render_all(sample: Any) -> None:
-    """Makes the deferred images in a sample compute their pixels, so that a damaged file raises now."""
+    """Makes the deferred images in a sample compute their pixels, so that a damaged file raises now.
+
+    Inside `arrays.deferring` it leaves that to the loader.
+
+    Args:
+        sample: An image, or lists, tuples and dicts that may hold some.
+    """
     if isinstance(sample, DeferredImage):
+        if deferral.is_on:
+            return
         if isinstance(sample.plan, Jpeg):
             sample.plan.check()  # an untouched file stays deferred, for a transform that wraps the dataset
         elif sample.plan:

@@ -11,6 +11,7 @@ from fastvision.image.deferred import DeferredImage, defer
 from fastvision.image.kernels import blur, warp
 from fastvision.image.kernels.colour import HUE, SATURATION
 from fastvision.image.kernels.common import Floats, Pixels
+from fastvision.image.limits import under_our_limit
 from fastvision.image.plan import BAND_PIXELS, Box, Held, Plan, Whole
 
 _SMALL_AREA = 2500  # Pillow resizes a loaded image up to this sooner than its pixels are copied out
@@ -36,7 +37,7 @@ def resized(image: Image.Image, size: tuple[int, int], filter_code: int) -> Imag
         return image.resize(size, filter_code)
     if area < 2 * BAND_PIXELS:
         return defer(image).resize(size, filter_code)
-    plan = geometry.Resize(pillow.Borrowed(image), (int(size[0]), int(size[1])), filter_code)
+    plan = geometry.Resize(pillow.Borrowed(under_our_limit(image)), (int(size[0]), int(size[1])), filter_code)
     return DeferredImage(Held(plan.render()), image.info.copy().copy)
 
 

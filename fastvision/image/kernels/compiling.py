@@ -1,67 +1,181 @@
-"""Compiling kernels, and keeping them on disk from one start to the next."""
+"""Compiling each kernel when it is first called, once for all of a user's processes.
+
+This file holds every use of Numba's private names.
+"""
 
 import functools
 import os
-import stat
-import tempfile
+import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 import xxhash
+from llvmlite import binding
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
-# Numba notices changes to a kernel's own file only, so an upgrade could leave it with the old code of its parts.
-_VERSION = xxhash.xxh32_hexdigest(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+from fastvision.image.kernels import storage
 
-# A child that is forked while another thread compiles would wait for that thread for ever.
-os.register_at_fork(
-    before=global_compiler_lock.acquire,
-    after_in_parent=global_compiler_lock.release,
-    after_in_child=global_compiler_lock.release,
-)
+# A kernel holds the code of its parts, so it depends on every file here.
+_SOURCES = xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_kernels: list["Kernel"] = []
 
 
-def _private_folder() -> str:
-    """A cached kernel is code, so nobody else may be able to write here."""
-    folder = os.path.join(tempfile.gettempdir(), f"fastvision-kernels-{os.getuid()}")
-    os.makedirs(folder, 0o700, exist_ok=True)
-    status = os.lstat(folder)
-    if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o022:
-        raise PermissionError(f"{folder} is not yours alone. Set NUMBA_CACHE_DIR to a folder for compiled kernels.")
-    return folder
+class _Stored(NullCache):
+    """What a Numba dispatcher asks of its cache, for one file's content. Numba's own trusts damaged files."""
+
+    def __init__(self, content: bytes | None) -> None:
+        self.content = content
+
+    def load_overload(self, sig: Any, target_context: Any) -> CompileResult | None:
+        target_context.refresh()
+        return CompileResult._rebuild(target_context, *pickle.loads(self.content)) if self.content else None
+
+    def save_overload(self, sig: Any, cres: CompileResult) -> None:
+        if not cres.library.has_dynamic_globals:  # addresses that hold in this process only
+            self.content = serialize.dumps(cres._reduce())
 
 
-def _compiled(function: Callable[..., Any], argument_types: tuple[Any, ...], nogil: bool) -> Any:
-    function.__qualname__ = f"{function.__name__}_{_VERSION}"  # which names its files in the cache
-    build = functools.partial(numba.njit([argument_types], nogil=nogil, cache=True, error_model="numpy"), function)
-    with global_compiler_lock:
-        try:
-            return build()
-        except RuntimeError:  # both the package and the home folder are read-only
-            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _private_folder()
-            try:
-                return build()
-            finally:
-                numba.config.CACHE_DIR = usual
+class Kernel:
+    """A function that is compiled, or loaded from disk, at its first call from Python or from another kernel.
+
+    Args:
+        function: The source, in the part of Python that Numba compiles.
+        argument_types: Numba's type for each argument.
+        nogil: Whether a call lets other threads run.
+    """
+
+    def __init__(self, function: Callable[..., Any], argument_types: tuple[Any, ...], nogil: bool) -> None:
+        functools.update_wrapper(self, function)
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self._argument_types = argument_types
+        self._dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
+        self._is_ready = False
+        _kernels.append(self)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not self._is_ready:
+            self.prepare()
+        return self._dispatcher(*arguments)
+
+    def __reduce__(self) -> str:
+        return self._name.partition(".")[2]
+
+    @property
+    def _numba_type_(self) -> Any:
+        self.prepare()
+        return numba.typeof(self._dispatcher)
+
+    @functools.cached_property
+    def _file_name(self) -> str:
+        processor = self._dispatcher.targetctx.codegen().magic_tuple()
+        tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, str(numba.config.BOUNDSCHECK)
+        return f"{self._name}-{xxhash.xxh3_64_hexdigest(repr((_SOURCES, tools, processor)).encode())}.nbc"
+
+    def load(self) -> bool:
+        """Takes the kernel from disk if it is there, and tells whether it is ready to be called."""
+        with global_compiler_lock:
+            if not self._is_ready and (content := storage.read(self._file_name)):
+                self._build(content)
+        return self._is_ready
+
+    def prepare(self, announces: bool = True) -> None:
+        """Loads or compiles the kernel now.
+
+        Args:
+            announces: Whether compiling is worth a line for the user.
+        """
+        with global_compiler_lock:
+            if self.load():
+                return
+            with storage.locked(self._file_name) as lock:
+                if not (self.load() or lock.has_waited):
+                    self._compile(announces)
+            if not self._is_ready:  # the process before could not keep it, so taking turns would gain nothing
+                self._compile(announces)
+
+    def _compile(self, announces: bool) -> None:
+        if announces:
+            storage.announce()
+        if content := self._build(None):
+            storage.write(self._file_name, content)
+
+    def _build(self, content: bytes | None) -> bytes | None:
+        """Loads the stored form, or compiles if there is none, and returns the stored form."""
+        self._dispatcher._cache = stored = _Stored(content)
+        self._dispatcher.compile(self._argument_types)
+        self._dispatcher.disable_compile()
+        self._dispatcher._cache, self._is_ready = NullCache(), True
+        return stored.content
 
 
 def kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., Any]], Any]:
-    """Compiles, or loads from the cache, at import: forked workers then inherit the code instead of each loading it."""
-    return lambda function: _compiled(function, argument_types, nogil)
+    """A decorator that makes a function a `Kernel`.
+
+    Args:
+        argument_types: Numba's type for each argument.
+        nogil: Whether a call lets other threads run. That costs more than a kernel of a microsecond gains.
+    """
+    return lambda function: Kernel(function, argument_types, nogil)
 
 
-def lazy_kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., Any]], Any]:
-    """For what many programs never call. Compiling all of these takes half a minute."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        compiled = functools.cache(lambda: _compiled(function, argument_types, nogil))
-        return functools.wraps(function)(lambda *arguments: compiled()(*arguments))
-
-    return decorate
+lazy_kernel = kernel
 
 
-# For the parts of kernels.
-inlined: Callable[[Callable[..., Any]], Any] = numba.njit(inline="always", error_model="numpy")
-helper: Callable[[Callable[..., Any]], Any] = numba.njit(error_model="numpy")
+class _PartLibrary(JITCodeLibrary):
+    """Code that only runs inside kernels. Optimising it and making machine code here too would double their time."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # sets a copy aside for the kernels
+        environments = [
+            str(variable) for variable in self._final_module.global_variables if "NumbaEnv" in variable.name
+        ]
+        self._final_module = binding.parse_assembly("\n".join(environments))  # Numba writes to these
+        super()._finalize_final_module()
+
+
+class _PartCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> CompileResult:
+        self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+def _part(function: Callable[..., Any], is_inlined: bool) -> Any:
+    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined}
+    dispatcher = numba.njit(pipeline_class=_PartCompiler, **options)(function)
+    # Kernels find the compiled form through its type, which holds it only weakly. Python calls the plain function.
+    vars(function).update(_numba_type_=numba.typeof(dispatcher), dispatcher=dispatcher)
+    return function
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A decorator for a function that kernels call."""
+    return _part(function, is_inlined=False)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A decorator for a function whose code is copied into the kernels that call it."""
+    return _part(function, is_inlined=True)
+
+
+def _before_fork() -> None:
+    global_compiler_lock.acquire()  # a child that is forked while another thread compiles would wait for ever
+    for each in _kernels:
+        each.load()  # so that workers inherit it, instead of each loading it in each epoch
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=global_compiler_lock.release, after_in_child=global_compiler_lock.release
+)
