@@ -79,15 +79,15 @@ class Jpeg(Plan):
         with pillow.opened(self.data, self.name) as image:
             return image.info
 
-    def known_index(self) -> tuple[bytes | None, bytes | None]:
+    def known_index(self) -> tuple[bytes | None, bytes]:
         """The seek index if one has been built, without building it; or else None, and the key to keep one under.
 
-        The index is empty if the file cannot be cut. A file that is too small to keep an index for has no key.
+        The index is empty if the file cannot be cut.
         """
-        if self._index or not self._layout:
-            return self._index if self._layout else b"", None
-        if len(self.data) < _MIN_INDEXED_BYTES:
-            return None, None
+        if not self._layout:
+            return b"", b""
+        if self._index:
+            return self._index, b""
         key = arena.digest(self.data)
         index = arena.shared_arena().find(key)
         arena.lookups.hits += index is not None

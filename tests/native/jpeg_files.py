@@ -64,7 +64,7 @@ def _random_block(random, difference, dc_codes, ac_codes, largest):
     return "".join(bits)
 
 
-def _stuffed(bits):
+def stuffed(bits):
     bits += "1" * (-len(bits) % 8)
     return int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\x00")
 
@@ -90,13 +90,13 @@ def synthetic(random, width, height, factors, restart_interval=0, largest=20, in
         bits, predictors = [], [0] * count
         for mcu in range(-(-width // across) * -(-height // down)):
             if restart_interval and mcu and mcu % restart_interval == 0:
-                file += _stuffed("".join(bits)) + fill + bytes([0xFF, 0xD0 + (mcu // restart_interval - 1) % 8])
+                file += stuffed("".join(bits)) + fill + bytes([0xFF, 0xD0 + (mcu // restart_interval - 1) % 8])
                 bits, predictors = [], [0] * count
             for slot in np.repeat(components, [across * down for across, down in shapes.values()]):
                 dc = int(random.integers(-200, 200))
                 bits.append(_random_block(random, dc - predictors[slot], *codes[slot], largest))
                 predictors[slot] = dc
-        file += _stuffed("".join(bits))
+        file += stuffed("".join(bits))
     return file + fill + b"\xff\xd9"
 
 

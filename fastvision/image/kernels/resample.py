@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from numba import boolean, int32, intp
 from numpy.typing import NDArray
+from PIL import Image
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.common import PIXELS, Pixels, at_least, levels, round_up
 from fastvision.image.kernels.compiling import helper, inlined, kernel
 from fastvision.image.kernels.simd import TILE_COLUMNS, TILE_ROWS
 
-LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = FILTERS = (1, 2, 3, 4, 5)  # Pillow's codes
-_SUPPORT = (0.0, 3.0, 1.0, 2.0, 0.5, 1.0)
+LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING, MKS2013, MKS2021 = range(1, 8)  # Pillow's codes
+FILTERS = tuple(code.value for code in Image.Resampling if LANCZOS <= code <= MKS2021)
+_SUPPORT = (0.0, 3.0, 1.0, 2.0, 0.5, 1.0, 2.5, 4.5)
 PRECISION = 22
 _STEP = 3 * TILE_ROWS
 
@@ -27,6 +29,28 @@ def _sinc(x: float) -> float:
 
 
 @inlined
+def _magic_kernel_sharp_2013(x: float) -> float:
+    if x < 0.5:
+        return 17 / 16 - 7 / 4 * x * x
+    if x < 1.5:
+        return (1 - x) * (7 / 4 - x)
+    return -1 / 8 * (x - 2.5) * (x - 2.5) if x < 2.5 else 0.0
+
+
+@inlined
+def _magic_kernel_sharp_2021(x: float) -> float:
+    if x < 0.5:
+        return 577 / 576 - 239 / 144 * x * x
+    if x < 1.5:
+        return 35 / 36 * (x - 1) * (x - 239 / 140)
+    if x < 2.5:
+        return 1 / 6 * (x - 2) * (65 / 24 - x)
+    if x < 3.5:
+        return 1 / 36 * (x - 3) * (x - 15 / 4)
+    return -1 / 288 * (x - 4.5) * (x - 4.5) if x < 4.5 else 0.0
+
+
+@inlined
 def _response(filter_code: int, offset: float) -> float:
     x = abs(offset)
     if filter_code == BILINEAR:
@@ -37,6 +61,8 @@ def _response(filter_code: int, offset: float) -> float:
         return 1.0 if -0.5 < offset <= 0.5 else 0.0
     if filter_code == HAMMING:
         return _sinc(x) * (float(np.float32(0.54)) + float(np.float32(0.46)) * math.cos(x * math.pi)) if x < 1 else 0.0
+    if filter_code >= MKS2013:
+        return _magic_kernel_sharp_2013(x) if filter_code == MKS2013 else _magic_kernel_sharp_2021(x)
     return _sinc(x) * _sinc(x / 3) if x < 3 else 0.0
 
 

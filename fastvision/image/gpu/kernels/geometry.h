@@ -8,7 +8,23 @@ enum { WEIGHT_BITS = 22 };
 
 #define PI 3.141592653589793
 
+CONSTANT double SUPPORTS[] = {0, 3, 1, 2, 0.5, 1, 2.5, 4.5}; /* by filter */
+
 INLINE double sinc(double x) { return x != 0 ? sin(x * PI) / (x * PI) : 1; }
+
+INLINE double magic_kernel_sharp_2013(double x) {
+    if (x < 0.5) return 17. / 16 - 7. / 4 * x * x;
+    if (x < 1.5) return (1 - x) * (7. / 4 - x);
+    return x < 2.5 ? -1. / 8 * (x - 2.5) * (x - 2.5) : 0;
+}
+
+INLINE double magic_kernel_sharp_2021(double x) {
+    if (x < 0.5) return 577. / 576 - 239. / 144 * x * x;
+    if (x < 1.5) return 35. / 36 * (x - 1) * (x - 239. / 140);
+    if (x < 2.5) return 1. / 6 * (x - 2) * (65. / 24 - x);
+    if (x < 3.5) return 1. / 36 * (x - 3) * (x - 15. / 4);
+    return x < 4.5 ? -1. / 288 * (x - 4.5) * (x - 4.5) : 0;
+}
 
 INLINE double response(int filter, double offset) {
     double x = fabs(offset);
@@ -16,15 +32,13 @@ INLINE double response(int filter, double offset) {
     if (filter == BICUBIC) return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
     if (filter == BOX) return -0.5 < offset && offset <= 0.5;
     if (filter == HAMMING) return x < 1 ? sinc(x) * ((double)0.54f + (double)0.46f * cos(x * PI)) : 0;
+    if (filter >= MKS2013) return filter == MKS2013 ? magic_kernel_sharp_2013(x) : magic_kernel_sharp_2021(x);
     return x < 3 ? sinc(x) * sinc(x / 3) : 0;
 }
 
 INLINE double scale_of(const axis *a) { return (double)a->source_size / a->size; }
 
-INLINE double support_of(const axis *a) {
-    double scale = scale_of(a);
-    return (a->filter == LANCZOS ? 3 : a->filter == BICUBIC ? 2 : a->filter == BOX ? 0.5 : 1) * (scale > 1 ? scale : 1);
-}
+INLINE double support_of(const axis *a) { return SUPPORTS[a->filter] * (scale_of(a) > 1 ? scale_of(a) : 1); }
 
 INLINE int first_tap(const axis *a, int position) {
     return most((int)((position + 0.5) * scale_of(a) - support_of(a) + 0.5), 0);

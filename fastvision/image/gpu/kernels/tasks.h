@@ -74,7 +74,7 @@ typedef struct {
 /* These repeat constants of the CPU's kernels. */
 enum { PILLOW, TENSOR, TENSOR_V2 };
 enum { BRIGHTNESS, CONTRAST, SATURATION, HUE };
-enum { NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING };
+enum { NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING, MKS2013, MKS2021 };
 enum { HARD, FADED, FADED_TWICE };
 enum { EDGE, REFLECT, SYMMETRIC };
 

@@ -1,0 +1,162 @@
+"""From samples' plans to staged nodes. This decides what the GPU does, and has the CPU render the rest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastvision.image import arena
+from fastvision.image.arrays import DeferredTensor
+from fastvision.image.files import decode_image
+from fastvision.image.geometry import Crop
+from fastvision.image.gpu import nodes
+from fastvision.image.gpu.staging import MEMORY_VARIABLE, Empty, Field, Lowered, Staging
+from fastvision.image.jpeg import Jpeg
+from fastvision.image.plan import Plan, Step, Whole
+
+_MAX_UPLOADED_PIXELS = 1 << 20  # a larger image stays on the CPU for another step, which usually shrinks it
+_BYTES_PER_DECODED_PIXEL = 8  # more than enough to upload all of a file's pixels, should the GPU doubt it
+
+_HELD = "it was decoded or drawn on the CPU: not a baseline JPEG, already in memory, or read by a step of your own"
+_UNUSUAL = "it is a progressive, damaged or unusual JPEG"
+_TOO_LARGE = f"it would not fit in {MEMORY_VARIABLE}"
+
+
+class Lowering:
+    """Makes one batch for a renderer, a sample at a time. It uses neither torch nor CUDA, so any worker can run it.
+
+    Args:
+        empty: Gives memory for a shape and a dtype, as `np.empty` does. Pinned memory uploads without a wait.
+        rows: How many samples to expect. More or fewer may be added.
+    """
+
+    def __init__(self, empty: Empty, rows: int) -> None:
+        self._staging = Staging(empty, rows)
+        self._fields: list[tuple[int, int, int, bool, bool]] | None = None
+        self._numbers: dict[Plan, int | None] = {}  # of the sample's nodes, so that views share their common steps
+        self._cpu_reasons: dict[str, int] = {}
+
+    def add(self, images: Sequence[DeferredTensor]) -> None:
+        """Makes a sample the next row. If this raises, the error is that sample's, and nothing was added.
+
+        Args:
+            images: One for each field of the batch, with the shapes and types of the other samples'.
+        """
+        fields = [
+            (image.plan.channels, image.plan.height, image.plan.width, image.is_tensor, image.dtype.kind == "f")
+            for image in images
+        ]
+        if self._fields is not None and fields != self._fields:
+            raise ValueError(
+                f"A batch cannot hold both {_described(self._fields)} and {_described(fields)}. "
+                "Resize or crop its images to one size, and convert them in one way."
+            )
+        staging = self._staging
+        try:
+            for field, image in enumerate(images):
+                source = self._lower(image.plan)
+                source = self._upload(image.plan) if source is None else source
+                staging.nodes.append(nodes.output_node(image, source, field, staging))
+            if not staging.end_sample(staging.rows):
+                self._add_rendered(images)
+        except BaseException:
+            staging.abandon_sample()
+            raise
+        finally:
+            self._numbers.clear()
+        self._fields = fields
+
+    def finish(self) -> Lowered:
+        """The batch of all the samples that were added."""
+        return self._staging.finish(tuple(map(Field._make, self._fields or ())), self._cpu_reasons)
+
+    def _add_rendered(self, images: Sequence[DeferredTensor]) -> None:
+        for field, image in enumerate(images):
+            self._note(_TOO_LARGE)
+            self._staging.nodes.append(nodes.output_node(image, self._upload(image.plan), field, self._staging))
+        self._staging.end_sample(self._staging.rows)
+
+    def _note(self, reason: str) -> None:
+        self._cpu_reasons[reason] = self._cpu_reasons.get(reason, 0) + 1
+
+    def _upload(self, plan: Plan) -> int:
+        self._staging.nodes.append(nodes.pixels_node(plan.render(), self._staging))
+        self._numbers[plan] = number = len(self._staging.nodes) - 1
+        return number
+
+    def _lower(self, plan: Plan) -> int | None:
+        """The number of the plan's node, or None if it is left to the CPU."""
+        if plan in self._numbers:
+            return self._numbers[plan]
+        if type(plan) is Jpeg:
+            is_lowered = self._lower_file(plan)
+        elif isinstance(plan, Step):
+            is_lowered = self._lower_step(plan)
+        else:
+            is_lowered = False
+            self._note(_HELD)
+        self._numbers[plan] = number = len(self._staging.nodes) - 1 if is_lowered else None
+        return number
+
+    def _lower_step(self, step: Step) -> bool:
+        kind = step.function if type(step) is Whole else type(step)
+        lower = nodes.LOWERINGS.get(kind)
+        if not lower or step.is_computed:
+            self._note(_HELD if lower else f"the GPU lacks the step {kind.__name__}")
+            return False
+        source = self._lower(step.source)
+        if source is None:
+            area = step.source.width * step.source.height
+            if kind is Crop or area > _MAX_UPLOADED_PIXELS or not self._staging.has_room(3 * area):
+                return False
+            source = self._upload(step.source)
+        lower(step, source, self._staging)
+        return True
+
+    def _lower_file(self, file: Jpeg) -> bool:
+        staging, data = self._staging, file.data
+        if file.width * file.height * _BYTES_PER_DECODED_PIXEL > staging.work_limit or not staging.has_room(len(data)):
+            self._note(_TOO_LARGE)
+            return False
+        index, key = file.known_index()
+        places = None if index == b"" else staging.put_jpeg(data, index or b"", key)
+        # Restart markers, or anything amiss, take the CPU's indexer.
+        if not places and index is None and (index := arena.shared_arena().index_of(data)):
+            places = staging.put_jpeg(data, index, key)
+        if not places:
+            self._note(_UNUSUAL)
+            return False
+        staging.nodes.append(nodes.file_node(file, places, staging.put(file.name.encode(errors="surrogatepass"))))
+        return True
+
+
+def _described(fields: Sequence[tuple[int, int, int, bool, bool]]) -> str:
+    return ", ".join(
+        f"a {'float' if is_float else 'uint8'} image of shape {(*sizes,) if is_tensor else (*sizes[1:], sizes[0])}"
+        for *sizes, is_tensor, is_float in fields
+    )
+
+
+def decoded_on_cpu(lowered: Lowered, row: int) -> Lowered:
+    """One `row` of `lowered` again, with the CPU's pixels in place of its files. A damaged file raises its OSError."""
+    staged, sample_nodes = lowered.sample(row)
+    staging = Staging(np.empty, 1)
+    staging.work_limit = lowered.device_bytes  # it fitted with its files, whatever the limit is here
+    staging.put_array(staged)
+    for node in sample_nodes:
+        if regions := nodes.file_regions(node):
+            data, name = (staged[at : at + size].tobytes() for at, size in regions)
+            arena.shared_arena().index_of(data)  # for later epochs, if the survey failed
+            plan = decode_image(data, name.decode(errors="surrogatepass"), b"").plan
+            assert plan
+            node = nodes.pixels_node(plan.render(), staging)
+        staging.nodes.append(node)
+    staging.end_sample(row)
+    return staging.finish(lowered.fields, {})
+
+
+def keep_indexes(lowered: Lowered, flags: np.ndarray, found: bytes) -> None:
+    """Stores the indexes that the surveys of `lowered` have `found`, except in rows whose `flags` are set."""
+    shared, doubted = arena.shared_arena(), flags.tolist()
+    for row, key, at, size in lowered.surveyed:
+        if not doubted[row] and shared.find(key) is None:
+            shared.add(key, found[at : at + size])
