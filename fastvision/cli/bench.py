@@ -16,12 +16,18 @@ _BAR_LENGTH = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    reporting.add_data_options(parser, nargs="?")
+    """Adds the command's arguments to `parser`."""
+    parser.add_argument("path", nargs="?", help=reporting.DATA_HELP)
+    reporting.add_layout_option(parser)
+    parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
     loading = parser.add_argument_group("loading", "It times copies of a sample of the files, in a temporary folder.")
     loading.add_argument("--recipe", "--transform", default="train", help=reporting.RECIPE_HELP)
+    loading.add_argument(
+        "--device", default="cpu", help="cuda delivers on a GPU, beside nvJPEG and DALI (default: cpu)"
+    )
     loading.add_argument("--cores", type=int, help="default: all")
     loading.add_argument(
-        "--batches", type=int, help="of 64 in an epoch, for each core (default: 8, fewer of large files)"
+        "--batches", type=int, help="of 64, or 256 on a GPU, in an epoch for each core (default: up to 8)"
     )
     loading.add_argument("--rounds", type=int, default=3, help="the result is their median (default: 3)")
     loading.add_argument("--only", nargs="+", default=(), metavar="NAME", help="the peers with this in their names")
@@ -33,7 +39,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Runs the command with the parsed `options`."""
     if options.spec:
+        if options.device != "cpu":
+            raise ValueError(f"--device {options.device} is for timing loaders. Set a benchmark's device in its file.")
         with _output_to_stderr() if options.json else nullcontext():
             results = _train(options)
         return reporting.report(results, options.json, _show_training)
@@ -44,18 +53,22 @@ def run(options: argparse.Namespace) -> None:
     check_recipe(options.recipe)
     if options.chart:
         reporting.check_new(options.chart, ".svg", options.overwrite)
-    result = comparing.compare(
-        options.path, options.recipe, options.cores, options.batches, options.rounds, options.only
-    )
+    timing = options.cores, options.batches, options.rounds
+    result = comparing.compare(options.path, options.recipe, *timing, options.only, options.device, options.layout)
     reporting.report(result, options.json, _show_loading)
     if options.chart:
-        title = f"Images/s from the second epoch: {options.recipe} recipe, {result['cores']} core(s)"
+        title = f"Images/s from the second epoch: {_setting(result)}"
         rates = {name: own["later_epochs"] for name, own in result["images_per_second"].items()}
         write_whole(options.chart, chart.bar_chart(title, rates).encode())
 
 
+def _setting(result: dict[str, Any]) -> str:
+    device = "" if result["device"] == "cpu" else f" and {result['device']}"
+    return f"{result['recipe']} pipeline, {result['cores']} core(s){device}"
+
+
 def _show_loading(result: dict[str, Any]) -> None:
-    print(f"{result['recipe']} recipe, {result['cores']} core(s), {result['images_in_an_epoch']} images an epoch\n")
+    print(f"{_setting(result)}, {result['images_in_an_epoch']} images an epoch\n")
     rates = result["images_per_second"]
     fastest = max(own["later_epochs"] for own in rates.values())
     rows = [

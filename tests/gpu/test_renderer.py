@@ -111,6 +111,13 @@ def test_a_batch_can_move_to_other_memory(renderer):
     assert torch.equal(moved[0], finished(renderer, batch)[0])
 
 
+def test_it_can_begin_in_inference_mode(renderer):
+    with torch.inference_mode():
+        fresh = gpu.Renderer(renderer.device)
+        fresh.render_now([[as_bytes(noise(9, 9))]])
+    assert_same(fresh.render_now([[as_bytes(noise(9, 9, 1))]])[0][0].cpu(), np.asarray(noise(9, 9, 1)))
+
+
 def test_batches_overlap(renderer):
     files = [encoded(noise(40 + 50 * number, 50, number)) for number in range(4)]
     renderings = [renderer.render(lowered([[as_bytes(decode_image(data))]])) for data in files]

@@ -30,7 +30,9 @@ def test_png_files_leave_out_the_peers_that_cannot_read_them(tmp_path, capfd):
     assert "tf.data: it is set up for JPEG files only" in output
 
 
-@pytest.mark.parametrize("wrong", ["--cores=9999", "--rounds=0", "--only=nobody", "--chart=chart.png"])
+@pytest.mark.parametrize(
+    "wrong", ["--cores=9999", "--rounds=0", "--only=nobody", "--chart=chart.png", "--device=cuda:99", "--device=tpu"]
+)
 def test_a_wrong_option_is_named(image_folder, wrong):
     with pytest.raises(SystemExit, match=wrong.partition("=")[2]):
         main(["bench", str(image_folder), wrong])

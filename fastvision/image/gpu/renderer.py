@@ -12,7 +12,7 @@ from fastvision.frameworks import require
 from fastvision.image.arrays import DeferredTensor
 from fastvision.image.gpu import cuda, devices, sample
 from fastvision.image.gpu.lowering import Lowering, decoded_on_cpu, keep_indexes
-from fastvision.image.gpu.staging import Field, Lowered, power_of_two
+from fastvision.image.gpu.staging import Field, Lowered, memory_limit, power_of_two
 
 if TYPE_CHECKING:
     import torch
@@ -148,11 +148,13 @@ class Renderer:
     def _run(self, lowered: Lowered, outputs: list[tuple["torch.Tensor", int, bool]]) -> Callable[[], np.ndarray]:
         """Queues a batch. The result waits for it, and gives its flags and the indexes that were found."""
         torch, uploaded = self._torch, len(lowered.memory)
-        with self._lock, self._queue.queueing():
+        # A tensor made in inference mode could not be written outside it, as by a loader's thread.
+        with self._lock, self._queue.queueing(), torch.inference_mode(False):
             # Batches follow each other on one stream, so they can all use the same memory.
             if len(self._memory) < lowered.device_bytes:
-                self._memory = torch.empty(0)
-                self._memory = torch.empty(power_of_two(lowered.device_bytes), dtype=torch.uint8, device=self.device)
+                size = max(min(power_of_two(lowered.device_bytes), memory_limit()), lowered.device_bytes)
+                self._memory = torch.empty(0)  # first, in case the GPU cannot hold both
+                self._memory = torch.empty(size, dtype=torch.uint8, device=self.device)
             self._memory[:uploaded].copy_(torch.from_numpy(lowered.memory), non_blocking=True)
             memory, launches = self._memory.data_ptr(), []
             for kernel, blocks, field, *table in lowered.launches():

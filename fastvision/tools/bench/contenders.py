@@ -1,7 +1,7 @@
 """The loaders under test. A builder takes (folder, recipe, cores, **setting) and returns a function for one epoch.
 
-With a named recipe, every one delivers normalised float32 batches of 224x224 images,
-and decodes every file in every epoch.
+The folder is from `files.write_unseen_copies`, and the recipe names a pipeline. With a built-in one, every loader
+delivers normalised float32 batches of 224x224 images, and decodes every file in every epoch.
 """
 
 import math
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fastvision.structures import leaves
+from fastvision.tools.bench.dali import dali_pipeline
 from fastvision.tools.pipelines import BASIC, MEAN, RECIPES, STD, pipeline, torchvisions
 
 BATCH = 64
@@ -20,16 +21,18 @@ Epoch = Callable[[], Iterable[Any]]
 
 
 def image_folder(package: Any, folder: Path, recipe: str) -> Any:
+    """The dataset of `package`, ours or torchvision, on `folder` with the pipeline `recipe`."""
     transforms = torchvisions() if package.__name__ == "torchvision" else package.transforms
     return package.datasets.ImageFolder(folder, pipeline(transforms, recipe))
 
 
 def images_of(loader: Iterable[Any]) -> Epoch:
-    """Of several views, the first."""
+    """The epochs of `loader` as batches of images. Of several views, the first."""
     return lambda: (leaves(batch)[0] for batch in loader)
 
 
 def data_loader(dataset: Any, workers: int, persistent: bool = True) -> Epoch:
+    """torch's DataLoader on `dataset`, with `workers` processes that are `persistent` or last one epoch."""
     import torch
 
     torch.set_num_threads(1)
@@ -40,16 +43,19 @@ def data_loader(dataset: Any, workers: int, persistent: bool = True) -> Epoch:
 
 
 def files_in(folder: Path) -> list[str]:
+    """The paths of the copies in `folder`."""
     return sorted(map(str, folder.glob("images/*.jpg")))
 
 
 def fastvision_loader(folder: Path, recipe: str, cores: int) -> Epoch:
+    """Our Loader, with its defaults."""
     import fastvision
 
     return images_of(fastvision.loaders.Loader(image_folder(fastvision, folder, recipe), BATCH, shuffle=True))
 
 
 def fastvision_v2(folder: Path, recipe: str, cores: int) -> Epoch:
+    """Our Loader, with the v2 transforms as torchvision's guide orders them."""
     import torch
 
     import fastvision
@@ -61,24 +67,28 @@ def fastvision_v2(folder: Path, recipe: str, cores: int) -> Epoch:
 
 
 def fastvision_stock(folder: Path, recipe: str, cores: int) -> Epoch:
+    """Our dataset and transforms under torch's DataLoader, as after changing only the imports."""
     import fastvision
 
     return data_loader(image_folder(fastvision, folder, recipe), cores, persistent=False)
 
 
 def torchvision_stock(folder: Path, recipe: str, cores: int) -> Epoch:
+    """torchvision as most programs use it."""
     import torchvision
 
     return data_loader(image_folder(torchvision, folder, recipe), cores, persistent=False)
 
 
 def torchvision_pillow(folder: Path, recipe: str, cores: int, processes: bool) -> Epoch:
+    """torchvision on Pillow, in lasting worker `processes` or in none."""
     import torchvision
 
     return data_loader(image_folder(torchvision, folder, recipe), cores * processes)
 
 
 def torchvision_tensors(folder: Path, recipe: str, cores: int, processes: bool) -> Epoch:
+    """torchvision's own decoder and v2 on uint8 tensors, in lasting worker `processes` or in none."""
     import torch
     import torchvision
     from torchvision.transforms import v2
@@ -91,6 +101,7 @@ def torchvision_tensors(folder: Path, recipe: str, cores: int, processes: bool) 
 
 
 def albumentations(folder: Path, recipe: str, cores: int, processes: bool) -> Epoch:
+    """albumentations on simplejpeg's fastest decoding, in lasting worker `processes` or in none."""
     import albumentations as A
     import cv2
     import simplejpeg
@@ -110,29 +121,14 @@ def albumentations(folder: Path, recipe: str, cores: int, processes: bool) -> Ep
 
 
 def dali(folder: Path, recipe: str, cores: int, antialias: bool) -> Epoch:
-    from nvidia.dali import fn, pipeline_def, types
-
+    """DALI on the CPU, with its fast inverse DCT, and with or without `antialias`."""
     files = files_in(folder)
-
-    @pipeline_def(batch_size=BATCH, num_threads=cores, device_id=None)
-    def graph() -> Any:
-        encoded, labels = fn.readers.file(files=files, shuffle_after_epoch=True)
-        resizing = {"antialias": antialias, "interp_type": types.INTERP_LINEAR}
-        if recipe == "train":
-            shape = {"random_area": [0.08, 1.0], "random_aspect_ratio": [3 / 4, 4 / 3]}
-            images = fn.decoders.image_random_crop(encoded, device="cpu", use_fast_idct=True, **shape)
-            images, mirror = fn.resize(images, size=[224, 224], **resizing), fn.random.coin_flip()
-        else:
-            images = fn.decoders.image(encoded, device="cpu", use_fast_idct=True)
-            images, mirror = fn.resize(images, resize_shorter=256, **resizing), 0
-        scaled = {"mean": [255 * value for value in MEAN], "std": [255 * value for value in STD]}
-        return fn.crop_mirror_normalize(images, crop=(224, 224), mirror=mirror, dtype=types.FLOAT, **scaled), labels
-
-    built = graph()
+    built = dali_pipeline(files, recipe, BATCH, cores, None, antialias)
     return lambda: (built.run()[0] for _ in range(len(files) // BATCH))
 
 
 def tf_data(folder: Path, recipe: str, cores: int, calls_per_core: int) -> Epoch:
+    """tf.data on files, with `calls_per_core` parallel calls."""
     import tensorflow as tf
 
     files = files_in(folder)
@@ -141,6 +137,7 @@ def tf_data(folder: Path, recipe: str, cores: int, calls_per_core: int) -> Epoch
 
 
 def tf_pipeline(source: Any, read: Callable[[Any], Any], recipe: str, calls: int) -> Epoch:
+    """Decodes only the crop of what `read` gives for each element of `source`, in `calls` parallel calls."""
     import tensorflow as tf
 
     def random_box(height: Any, width: Any) -> Any:
@@ -191,14 +188,27 @@ def turboloader(folder: Path, recipe: str, cores: int) -> Epoch:
 
 @dataclass(frozen=True)
 class Contender:
+    """A loader under test.
+
+    Args:
+        build: Its builder.
+        settings: More arguments for the builder. A trial picks the fastest.
+        recipes: The pipelines that it can run; None for any, also a user's own.
+        needs_jpeg: Whether it reads no other files.
+        tuned_peer: Whether it gets a tuned allocator.
+        batch_size: What its builder uses.
+    """
+
     build: Callable[..., Epoch]
-    settings: tuple[dict[str, Any], ...] = ({},)  # a trial picks the fastest
-    recipes: tuple[str, ...] | None = BASIC  # None for any, also a user's own
+    settings: tuple[dict[str, Any], ...] = ({},)
+    recipes: tuple[str, ...] | None = BASIC
     needs_jpeg: bool = False
-    tuned_peer: bool = True  # a candidate for "the fastest peer"; it also gets a tuned allocator
+    tuned_peer: bool = True
+    batch_size: int = BATCH
 
 
 def either(name: str) -> tuple[dict[str, Any], ...]:
+    """The two settings of the switch `name`."""
     return {name: False}, {name: True}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import simplejpeg
 
-from fastvision.datasets.opening import open_first_split
+from fastvision.datasets import read_layout
 from fastvision.datasets.originals import features_of
 from fastvision.datasets.tfrecord import IMAGE_KEY
 from fastvision.tools.pictures import spread_over
@@ -16,9 +16,10 @@ from fastvision.tools.pictures import spread_over
 _MAX_BYTES = 1 << 30
 
 
-def read_some(path: str, limit: int) -> list[bytes]:
-    """Up to `limit` readable files, from all over the dataset."""
-    dataset, files, size = open_first_split(path), [], 0
+def read_some(path: str, limit: int, layout: str = "auto") -> list[bytes]:
+    """Up to `limit` readable files, from all over the data at `path`. `layout` is as for `read_layout`."""
+    dataset = read_layout(path, layout).training.open(apply_exif_orientation=False)
+    files, size = [], 0
     for index in spread_over(len(dataset), limit):
         with suppress(OSError):
             data = features_of((dataset[index][0], 0), None, None)[IMAGE_KEY]
@@ -32,14 +33,14 @@ def read_some(path: str, limit: int) -> list[bytes]:
 
 
 def is_usual_jpeg(data: bytes) -> bool:
-    """One that every peer reads."""
+    """Whether the file `data` is one that every peer reads."""
     with suppress(ValueError, KeyError):
         return simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray")
     return False
 
 
 def write_unseen_copies(files: Sequence[bytes], count: int, folder: Path) -> Path:
-    """An image folder of `count` files. A random comment makes each JPEG a file that no loader has seen before."""
+    """Fills `folder` with `count` copies of `files`. A random comment makes each JPEG one that no loader has seen."""
     (folder / "images").mkdir(parents=True)
     for number, data in enumerate(islice(cycle(files), count)):
         after_first = 4 + int.from_bytes(data[4:6])

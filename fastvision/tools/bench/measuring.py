@@ -12,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from fastvision.failures import ProcessError
-from fastvision.tools.bench.contenders import BATCH, Contender
+from fastvision.tools.bench.contenders import Contender
 from fastvision.tools.bench.files import write_unseen_copies
 from fastvision.tools.bench.players import TUNED_MALLOC, Player
 
@@ -26,10 +26,11 @@ class Rates:
 
     @property
     def medians(self) -> tuple[float, float]:
+        """Of the first epochs, and of the later ones."""
         return median(self.first), median(self.later)
 
 
-class Runner:
+class _Runner:
     def __init__(self, contender: Contender, recipe: str, cores: int) -> None:
         self._contender, self._recipe, self._cores = contender, recipe, cores
 
@@ -45,7 +46,7 @@ class Runner:
         return count / seconds
 
 
-def fastest_setting(player: Player, contender: Contender, folder: Path, count: int) -> dict[str, Any]:
+def _fastest_setting(player: Player, contender: Contender, folder: Path, count: int) -> dict[str, Any]:
     """Also the warm-up: imports and compilation are in nobody's first epoch."""
 
     def trial(setting: dict[str, Any]) -> float:
@@ -58,17 +59,27 @@ def fastest_setting(player: Player, contender: Contender, folder: Path, count: i
 def measure(
     contenders: dict[str, Contender], files: list[bytes], recipe: str, cpus: list[int], count: int, rounds: int
 ) -> tuple[dict[str, Rates], dict[str, str]]:
-    """The rates, and why any other contender could not run. The first one has to."""
+    """The rates, and why any other contender could not run.
+
+    Args:
+        contenders: By name. The first one has to run.
+        files: Those to make copies of.
+        recipe: The name of a pipeline, or the user's own as module:name.
+        cpus: Those that each contender gets in its turn.
+        count: The images in an epoch, a multiple of the batch size.
+        rounds: How often each is timed.
+    """
     with ExitStack() as stack:
-        trial_count = max(count // 4 // BATCH, len(cpus)) * BATCH
+        batch_size = next(iter(contenders.values())).batch_size
+        trial_count = max(count // 4 // batch_size, len(cpus)) * batch_size
         trial_folder = write_unseen_copies(files, trial_count, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         players, skipped = {}, {}
         for name, contender in tqdm(contenders.items(), "Tuning", unit="loader", leave=False, disable=None):
             environment = TUNED_MALLOC if contender.tuned_peer else {}
-            player = Player(partial(Runner, contender, recipe, len(cpus)), cpus, environment)
+            player = Player(partial(_Runner, contender, recipe, len(cpus)), cpus, environment)
             stack.enter_context(closing(player))
             try:
-                players[name] = player, fastest_setting(player, contender, trial_folder, trial_count)
+                players[name] = player, _fastest_setting(player, contender, trial_folder, trial_count)
             except (ModuleNotFoundError, ProcessError) as error:
                 if not players:
                     raise

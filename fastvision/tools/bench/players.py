@@ -17,7 +17,13 @@ TUNED_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_T
 
 
 class Player:
-    """An object in a process of its own. It is suspended between calls, so it cannot work ahead in another's turn."""
+    """An object in a process of its own. It is suspended between calls, so it cannot work ahead in another's turn.
+
+    Args:
+        factory: Makes the object there.
+        cpus: Those that the process may use.
+        environment: More variables for it.
+    """
 
     def __init__(self, factory: Callable[[], Any], cpus: Sequence[int], environment: Mapping[str, str]) -> None:
         context = multiprocessing.get_context("spawn")
@@ -34,6 +40,7 @@ class Player:
         self._pipe.recv()
 
     def call(self, method: str, *args: Any) -> Any:
+        """The result of the object's `method` on `args`."""
         self._signal(signal.SIGCONT)
         try:
             self._pipe.send((method, args))
@@ -46,6 +53,7 @@ class Player:
         return result
 
     def close(self) -> None:
+        """Ends the process and its children."""
         self._signal(signal.SIGKILL)
         self._process.join()
 
