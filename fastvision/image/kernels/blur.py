@@ -7,14 +7,14 @@ from numba import float32, float64, int32, intp, types, uint8, uint32
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Floats, Pixels, at_least, blend, with_slack
-from fastvision.image.kernels.compiling import helper, inlined, lazy_kernel
+from fastvision.image.kernels.compiling import helper, inlined, kernel
 
 BOX_ONE = 1 << 24
 _LANES = 32
 _WEIGHTS = float32[::1]  # of a symmetric filter, from its middle outwards
 
 
-@lazy_kernel(intp, float64, nogil=False)
+@kernel(intp, float64, nogil=False)
 def gaussian_weights(size: int, sigma: float) -> Floats:
     """Without the far ones, which together move no 8-bit result by more than a hundredth of a level."""
     weights = np.empty(int(min(size // 2, 4.2 * sigma + 0.5)) + 1, np.float32)
@@ -27,7 +27,7 @@ def gaussian_weights(size: int, sigma: float) -> Floats:
     return weights
 
 
-@lazy_kernel(float32, nogil=False)
+@kernel(float32, nogil=False)
 def box_radius(sigma: np.float32) -> np.float32:
     """Of the box that gives this sigma in three passes (Gwosdek and others, 2011), in single precision as in Pillow."""
     one, three = np.float32(1), np.float32(3)
@@ -37,7 +37,7 @@ def box_radius(sigma: np.float32) -> np.float32:
     return whole + excess / (np.float32(6) * (variance - (whole + one) * (whole + one)))
 
 
-@lazy_kernel(float32, nogil=False)
+@kernel(float32, nogil=False)
 def box_weights(radius: np.float32) -> Any:
     """The outermost pixels count for the radius's fraction."""
     full = int(np.float32(BOX_ONE) / (radius + radius + np.float32(1)))
@@ -110,17 +110,17 @@ _blur_floats = _separable(inlined(lambda total: total), reflect=True)
 _box_pass = _separable(inlined(lambda total: (total + BOX_ONE // 2) >> 24), reflect=False)
 
 
-@lazy_kernel(PIXELS, _WEIGHTS, _WEIGHTS)
+@kernel(PIXELS, _WEIGHTS, _WEIGHTS)
 def blur(pixels: Pixels, across: Floats, down: Floats) -> Pixels:
     return _blur(pixels, across, down)
 
 
-@lazy_kernel(types.Array(float32, 3, "C", readonly=True), _WEIGHTS, _WEIGHTS)
+@kernel(types.Array(float32, 3, "C", readonly=True), _WEIGHTS, _WEIGHTS)
 def blur_floats(values: Floats, across: Floats, down: Floats) -> Floats:
     return _blur_floats(values, across, down)
 
 
-@lazy_kernel(PIXELS, uint32[::1], uint32[::1], intp)
+@kernel(PIXELS, uint32[::1], uint32[::1], intp)
 def box_blur(pixels: Pixels, across: Any, down: Any, passes: int) -> Pixels:
     """Pillow's: the weights add up to BOX_ONE, and each pass along each axis is rounded."""
     unfiltered = np.ones(1, np.uint32)
@@ -130,7 +130,7 @@ def box_blur(pixels: Pixels, across: Any, down: Any, passes: int) -> Pixels:
     return pixels
 
 
-@lazy_kernel(PIXELS, float64, intp)
+@kernel(PIXELS, float64, intp)
 def sharpen(pixels: Pixels, factor: float, maths: int) -> Pixels:
     """Blends with a 3x3 mean in which the middle counts five times. On the border, that mean is the pixel itself."""
     height, width, channels = pixels.shape

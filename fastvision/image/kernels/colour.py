@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.common import PILLOW, PIXELS, Floats, Pixels, at_least, blend, round_up, with_slack
-from fastvision.image.kernels.compiling import helper, inlined, lazy_kernel
+from fastvision.image.kernels.compiling import helper, inlined, kernel
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 _LANES = 16
@@ -130,7 +130,7 @@ def _scale(planes: Floats, base: np.float32, factor: float, maths: int) -> None:
         simd.store(planes, x, blend(base, simd.load(planes, x, _LANES), factor, maths))
 
 
-@lazy_kernel(PIXELS, types.Array(float64, 1, "C"), intp, intp)
+@kernel(PIXELS, types.Array(float64, 1, "C"), intp, intp)
 def adjust(pixels: Pixels, adjustments: NDArray[np.float64], channels: int, maths: int) -> Pixels:
     """`adjustments` alternates kinds and amounts. Only the first may be CONTRAST, which needs its input's mean.
 

@@ -7,7 +7,7 @@ from numba import boolean, float32, types
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.common import PIXELS, Floats, Pixels
-from fastvision.image.kernels.compiling import inlined, kernel, lazy_kernel
+from fastvision.image.kernels.compiling import inlined, kernel
 
 _LANES = 16
 _RGB_LANES = 3 * _LANES
@@ -107,7 +107,7 @@ def normalize_planes(planes: Floats, mean: Floats, std: Floats, out: Floats) -> 
             target[at] = (source[at] - mean[channel]) / std[channel]
 
 
-@lazy_kernel(PIXELS, float32, float32[:, :, ::1])
+@kernel(PIXELS, float32, float32[:, :, ::1])
 def add_weighted(pixels: Pixels, weight: float, total: Floats) -> None:
     height, width, channels = pixels.shape
     row_size = width * channels

@@ -4,12 +4,12 @@ import numpy as np
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.common import PIXELS, Pixels
-from fastvision.image.kernels.compiling import lazy_kernel
+from fastvision.image.kernels.compiling import kernel
 
 _LANES = 48  # whole pixels, grey or RGB
 
 
-@lazy_kernel(PIXELS)
+@kernel(PIXELS)
 def mirror(pixels: Pixels) -> Pixels:
     """The pixels with each row reversed."""
     height, width, channels = pixels.shape

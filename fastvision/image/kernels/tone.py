@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least
-from fastvision.image.kernels.compiling import helper, lazy_kernel
+from fastvision.image.kernels.compiling import helper, kernel
 
 _LANES = 32
 
@@ -29,7 +29,7 @@ def _bit_rule(table: Pixels) -> tuple[int, int]:
     return kept, mask
 
 
-@lazy_kernel(PIXELS, PIXELS)
+@kernel(PIXELS, PIXELS)
 def look_up(pixels: Pixels, table: Pixels) -> Pixels:
     height, width, channels = pixels.shape
     out = np.empty(pixels.shape, np.uint8)
@@ -78,13 +78,13 @@ def _histogram(pixels: Pixels) -> NDArray[np.int64]:
     return counts[0]
 
 
-@lazy_kernel(PIXELS)
+@kernel(PIXELS)
 def histogram(pixels: Pixels) -> NDArray[np.int64]:
     """Channels x 256."""
     return _histogram(pixels)
 
 
-@lazy_kernel(PIXELS)
+@kernel(PIXELS)
 def equalizing_table(pixels: Pixels) -> Pixels:
     counts = _histogram(pixels)
     table = np.empty((1, 256, len(counts)), np.uint8)
@@ -110,7 +110,7 @@ def _stretched(level: int, low: int, high: int, maths: int) -> float:
     return float(above / (span * np.float32(1 / 255)))
 
 
-@lazy_kernel(PIXELS, intp)
+@kernel(PIXELS, intp)
 def stretching_table(pixels: Pixels, maths: int) -> Pixels:
     """Takes each channel's lowest level to 0 and its highest to 255."""
     height, width, channels = pixels.shape

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.common import PIXELS, Floats, Pixels, clipped, round_up, with_slack
-from fastvision.image.kernels.compiling import helper, inlined, lazy_kernel
+from fastvision.image.kernels.compiling import helper, inlined, kernel
 
 NEAREST, BILINEAR, BICUBIC = FILTERS = (0, 2, 3)  # Pillow's codes
 MAX_SIDE = 1 << 14  # keeps positions, and offsets of bytes, within 32 bits
@@ -232,7 +232,7 @@ def _stays_near(matrix: Any, width: int, height: int) -> bool:
     return max(across, abs(f), abs(d * width + f), abs(e * height + f), abs(d * width + e * height + f)) < 32768
 
 
-@lazy_kernel(PIXELS, types.UniTuple(float64, 8), types.boolean, intp, intp, intp, intp, intp)
+@kernel(PIXELS, types.UniTuple(float64, 8), types.boolean, intp, intp, intp, intp, intp)
 def project(
     pixels: Pixels, matrix: Any, is_affine: bool, width: int, height: int, filter_code: int, fill: int, edge: int
 ) -> Pixels:
@@ -267,7 +267,7 @@ def project(
     return out
 
 
-@lazy_kernel(PIXELS, types.Array(float32, 3, "A", readonly=True), intp, intp, intp)
+@kernel(PIXELS, types.Array(float32, 3, "A", readonly=True), intp, intp, intp)
 def displace(pixels: Pixels, field: Floats, filter_code: int, fill: int, edge: int) -> Pixels:
     """`field` is height x width x 2: how far right and down each pixel is read, with 2 for the whole side."""
     height, width, channels = pixels.shape

@@ -6,7 +6,7 @@ _WIDTH, _NAMES_WIDTH, _BARS_WIDTH, _ROW, _TOP = 760, 290, 410, 26, 44
 
 
 def bar_chart(title: str, values: dict[str, float]) -> str:
-    """Longest first, with ours in colour."""
+    """The SVG of `values` by name under `title`: longest first, with ours in colour."""
     height = _TOP + _ROW * len(values) + 8
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" font-family="sans-serif" '
