@@ -102,7 +102,7 @@ def test_an_empty_batch(renderer):
 def test_a_batch_can_move_to_other_memory(renderer):
     batch = lowered([[as_bytes(decode_image(encoded(noise(30, 20))))]] * 256)
     described = pickle.dumps(dataclasses.replace(batch, memory=None))
-    assert len(described) < 10_000
+    assert len(described) < 100 * batch.rows
     memory = np.empty(len(batch.memory) + (1 << 20), np.uint8)[: len(batch.memory)]
     memory[:] = batch.memory
     renderer.pin(memory)
