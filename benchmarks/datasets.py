@@ -57,6 +57,12 @@ CASES: dict[str, tuple[dict[str, Contender], Callable[[list[bytes]], list[bytes]
         list,
         6,
     ),
+    "Hugging Face": (
+        ours(formats.fastvision_hugging_face)
+        | {"with_transform": Contender(formats.stock_hugging_face, either("processes"))},
+        list,
+        6,
+    ),
     "12 megapixels": (
         FOLDER | PILLOW | TENSORS,
         partial(saved_as, file_format="JPEG", size=(4000, 3000), quality=90, restart_marker_rows=1),

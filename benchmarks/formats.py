@@ -96,6 +96,30 @@ def webdataset_pillow(folder: Path, recipe: str, cores: int, processes: bool) ->
     )
 
 
+def _hugging_face_rows(folder: Path) -> Any:
+    """With the files' bytes in the table, as on the hub."""
+    import datasets
+
+    images = [{"bytes": Path(path).read_bytes(), "path": None} for path in files_in(folder)]
+    features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=["a"])})
+    return datasets.Dataset.from_dict({"image": images, "label": [0] * len(images)}, features)
+
+
+def fastvision_hugging_face(folder: Path, recipe: str, cores: int) -> Epoch:
+    return _ours("from_huggingface", _hugging_face_rows(folder), recipe)
+
+
+def stock_hugging_face(folder: Path, recipe: str, cores: int, processes: bool) -> Epoch:
+    import torchvision
+
+    steps = pipeline(torchvision.transforms, recipe)
+
+    def transformed(rows: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        return {"image": [steps(image.convert("RGB")) for image in rows["image"]], "label": rows["label"]}
+
+    return data_loader(_hugging_face_rows(folder).with_transform(transformed), cores * processes)
+
+
 def _cifar(package: Any, folder: Path) -> Any:
     """The package's CIFAR10 on a file of the published layout, whose checksum it is kept from asking for."""
     paths, root = files_in(folder), _beside(folder)
