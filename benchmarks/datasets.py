@@ -30,6 +30,9 @@ def ours(build: Callable[..., Any], name: str = "fastvision") -> dict[str, Conte
     return {name: Contender(build, tuned_peer=False)}
 
 
+TRANSCODED = ours(partial(formats.fastvision_pack, transcode=True))
+
+
 def saved_as(files: list[bytes], file_format: str, size: tuple[int, int] | None = None, **options: Any) -> list[bytes]:
     """A large image is tiled from the photographs, so that it has their detail."""
     images, results = [Image.open(io.BytesIO(data)).convert("RGB") for data in files], []
@@ -70,6 +73,14 @@ CASES: dict[str, tuple[dict[str, Contender], Callable[[list[bytes]], list[bytes]
     ),
     "PNG": (FOLDER | PILLOW | TENSORS, partial(saved_as, file_format="PNG"), 3),
     "WebP": (FOLDER | PILLOW | TENSORS, partial(saved_as, file_format="WEBP"), 3),
+    "progressive JPEG, transcoded": (
+        TRANSCODED | PILLOW | TENSORS,
+        partial(saved_as, file_format="JPEG", progressive=True, quality=90),
+        3,
+    ),
+    "PNG, transcoded": (TRANSCODED | PILLOW | TENSORS, partial(saved_as, file_format="PNG"), 3),
+    "WebP, transcoded": (TRANSCODED | PILLOW | TENSORS, partial(saved_as, file_format="WEBP"), 3),
+    "TIFF, transcoded": (TRANSCODED | PILLOW, partial(saved_as, file_format="TIFF"), 3),
     "CIFAR": (
         ours(formats.fastvision_cifar) | {"torchvision": Contender(formats.torchvision_cifar, either("processes"))},
         lambda files: saved_as(files[:BATCH], "JPEG", quality=1),

@@ -21,6 +21,8 @@ import xxhash
 from PIL import Image
 
 import fastvision.image  # before the instrumentation, which Numba could not compile
+from fastvision.image.baseline import as_baseline
+from fastvision.image.tiles import Tiles
 
 with atheris.instrument_imports(include=["fastvision", "tarfile"]):
     from fastvision.datasets import PackedDataset, TarDataset, TFRecordDataset, packed, records
@@ -56,8 +58,10 @@ def jpeg(data: bytes) -> None:
         ours = image.crop(box).tobytes()
     except OSError:
         return
-    if data.startswith(b"\xff\xd8"):
-        assert ours == Image.open(io.BytesIO(data)).convert("RGB").crop(box).tobytes()
+    if data.startswith((b"\xff\xd8", b"\x89PNG")):
+        theirs = Image.open(io.BytesIO(data))
+        assert theirs.mode == "I;16" or ours == theirs.convert("RGB").crop(box).tobytes()
+        as_baseline(data, "it")
 
 
 def tfrecord(data: bytes) -> None:
@@ -77,6 +81,8 @@ def tar(data: bytes) -> None:
 
 
 def pack(data: bytes) -> None:
+    with suppress(OSError):
+        Tiles(data, "it").render()
     text, _, content = data.partition(SEPARATOR)
     record, crc = records.framed(content)
     np.save(table := io.BytesIO(), np.array([(0, len(content), crc, 0)], packed.ROW))

@@ -15,6 +15,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-side", type=int, help="shrink larger images to this (default: keep every byte)")
     parser.add_argument("--quality", type=int, help="re-encode as JPEG at this quality, 1 to 100")
     parser.add_argument(
+        "--transcode",
+        action="store_true",
+        help="store progressive JPEG, PNG, WebP and TIFF in a form that decodes fast, with identical pixels",
+    )
+    parser.add_argument(
         "--overwrite", action="store_true", help="replace a pack at that path, once the new one is whole"
     )
     parser.add_argument("--workers", type=int, help="threads (default: one for each CPU)")
@@ -29,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
     root = options.path.expanduser()
     folders = {name: root if len(splits) == 1 else root / name for name in splits}
     check_destinations(root, list(folders.values()), options.overwrite)
-    settings = {name: getattr(options, name) for name in ("max_side", "quality", "overwrite")}
+    settings = {name: getattr(options, name) for name in ("max_side", "quality", "transcode", "overwrite")}
     for name, folder in folders.items():
         packed = pack(splits[name], folder, num_workers=options.workers, **settings)
         megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6

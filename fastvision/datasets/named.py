@@ -30,9 +30,9 @@ class _Folder(ImageFolder, theirs.ImageFolder): ...
 
 
 def _open_as_is(path: Any) -> Image.Image:
-    with pillow.opened(_native.read_file(os.fspath(path)), path) as image:
-        image.load()
-        return image
+    data = _native.read_file(os.fspath(path))
+    with pillow.opened(data, path) as file:
+        return pillow.loaded(file, data)
 
 
 class ImageNet(theirs.ImageNet, _Folder):

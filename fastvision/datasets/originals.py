@@ -8,14 +8,16 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from fastvision.datasets import packed
 from fastvision.datasets.tfrecord import IMAGE_KEY
 from fastvision.datasets.vision import Indexed
 from fastvision.frameworks import is_tensor
-from fastvision.image import DeferredImage, defer, open_image, render_all
+from fastvision.image import DeferredImage, _native, defer, open_image, render_all
+from fastvision.image.baseline import as_baseline
 from fastvision.image.jpeg import seek_index_of
+from fastvision.image.tiles import encode_tiles
 
 _DEFAULT_QUALITY = 90
 _TURNED_OFF = {
@@ -65,8 +67,10 @@ def _encoded(image: Image.Image, file_format: str, **options: Any) -> bytes:
     return file.getvalue()
 
 
-def features_of(sample: Any, max_side: int | None, quality: int | None) -> dict[str, bytes | int]:
-    """The features of the record that stores `sample`. `max_side` and `quality` are `pack`'s arguments."""
+def features_of(
+    sample: Any, max_side: int | None, quality: int | None, transcode: bool = False
+) -> dict[str, bytes | int]:
+    """The features of the record that stores `sample`. `max_side`, `quality` and `transcode` are `pack`'s arguments."""
     if not isinstance(sample, tuple | list) or len(sample) != 2:
         raise TypeError(f"A pack holds (image, target) pairs, but the dataset gave a {type(sample).__name__}")
     image, target = sample
@@ -84,15 +88,35 @@ def features_of(sample: Any, max_side: int | None, quality: int | None) -> dict[
     if quality or size != image.size:
         image = defer(image if is_grey else image.convert("RGB")).resize(size, Image.Resampling.BICUBIC)
         data = _encoded(image, "JPEG", quality=quality or _DEFAULT_QUALITY)
+    elif transcode:
+        data = data and _as_quick_file(data, name)
     elif data is None:
         data = _encoded(image if image.mode in ("L", "RGB") else image.convert("RGB"), "PNG")
     if is_grey:
         features[packed.GREY_KEY] = 1
-    return features | {
-        IMAGE_KEY: data,
-        packed.NAME_KEY: os.fsencode(os.path.basename(name)),
-        packed.INDEX_KEY: seek_index_of(data),
-    }
+    features[packed.NAME_KEY] = os.fsencode(os.path.basename(name))
+    return features | ({IMAGE_KEY: data, packed.INDEX_KEY: seek_index_of(data)} if data else _tile_features(image))
+
+
+def _as_quick_file(data: bytes, name: str) -> bytes | None:
+    """A JPEG file with the same pixels that can be cut, if there is one. It is several times smaller than tiles."""
+    if _can_be_cut(data):
+        return data
+    rewritten = as_baseline(data, name)
+    return rewritten if rewritten and _can_be_cut(rewritten) else None
+
+
+def _can_be_cut(data: bytes) -> bool:
+    header = _native.probe(data)
+    return header is not None and header[1] is not None
+
+
+def _tile_features(image: Image.Image) -> dict[str, bytes | int]:
+    features: dict[str, bytes | int] = {packed.TILES_KEY: encode_tiles(np.asarray(image.convert("RGB")))}
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    if orientation in range(2, 9):
+        features[packed.ORIENTATION_KEY] = int(orientation)
+    return features
 
 
 def _target_features(target: Any, new_size: tuple[int, int] | None) -> dict[str, bytes | int]:

@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from PIL import ExifTags, Image
 
 from fastvision.datasets import records, storage, tfrecord
 from fastvision.datasets.shards import ShardedDataset, open_files
 from fastvision.datasets.storage import File, Options
 from fastvision.datasets.tfrecord import IMAGE_KEY
 from fastvision.datasets.vision import PathLike, Transform
-from fastvision.image import decode_image, decode_mask
+from fastvision.image import DeferredImage, decode_image, decode_mask
+from fastvision.image.tiles import Tiles
 
-FORMAT, VERSION, MANIFEST = "fastvision pack", 1, "pack.json"
+FORMAT, MANIFEST = "fastvision pack", "pack.json"
+PLAIN_VERSION, VERSION = 1, 2  # the second adds tiles
 NAME_KEY, INDEX_KEY, LABEL_KEY, MASK_KEY, JSON_KEY = "name", "seek", "label", "mask", "json"
-GREY_KEY = "grey"
+GREY_KEY, TILES_KEY, ORIENTATION_KEY = "grey", "tiles", "orientation"
 ROW = np.dtype([*tfrecord.ROW.descr, ("label", "<i8")])
 
 _MAX_MANIFEST_BYTES = 1 << 28
@@ -93,10 +96,9 @@ class PackedDataset(ShardedDataset):
     def _sample(self, file: File, row: tuple[int, ...]) -> tuple[Any, Any]:
         features = records.read_features(file, *row[:3])
         try:
-            data, index, name = (features[key].bytes_list.value[0] for key in (IMAGE_KEY, INDEX_KEY, NAME_KEY))
+            image = _stored_image(features, file)
         except IndexError:
             raise file.damage(row[0], "the record is not a pack's") from None
-        image: Any = decode_image(data, f"{os.fsdecode(name) or 'an image'} in {file.name}", index)
         image = image.convert("L") if GREY_KEY in features else image
         return image, row[3] if self._has_labels else _stored_target(features, file, row)
 
@@ -107,6 +109,21 @@ class PackedDataset(ShardedDataset):
     def targets(self) -> list[Any]:
         """Each sample's target. Unless all are whole numbers, they are read from every sample on first use."""
         return self._table["label"].tolist() if self._has_labels else super().targets
+
+
+def _stored_image(features: Any, file: File) -> Image.Image:
+    def content(key: str) -> bytes:
+        return features[key].bytes_list.value[0]
+
+    name = f"{os.fsdecode(content(NAME_KEY)) or 'an image'} in {file.name}"
+    if TILES_KEY not in features:
+        return decode_image(content(IMAGE_KEY), name, content(INDEX_KEY))
+    image = DeferredImage(Tiles(content(TILES_KEY), name))
+    if ORIENTATION_KEY in features and (orientation := features[ORIENTATION_KEY].int64_list.value[0]) in range(2, 9):
+        tags = Image.Exif()
+        tags[ExifTags.Base.Orientation] = orientation
+        image.info = {"exif": tags.tobytes()}
+    return image
 
 
 def _stored_target(features: Any, file: File, row: tuple[int, ...]) -> Any:

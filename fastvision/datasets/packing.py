@@ -38,6 +38,7 @@ def pack(
     *,
     max_side: int | None = None,
     quality: int | None = None,
+    transcode: bool = False,
     overwrite: bool = False,
     num_workers: int | None = None,
     progress: bool | None = None,
@@ -51,6 +52,8 @@ def pack(
         path: The folder to write: a new or an empty one.
         max_side: Shrinks larger images to this many pixels, and re-encodes them as JPEG.
         quality: Re-encodes every image as JPEG of this quality, from 1 to 100. For shrunken ones it is by default 90.
+        transcode: Whether to store slow formats in a fast one, with identical pixels: progressive JPEG as baseline, and
+            any other, such as PNG, WebP or TIFF, as tiles of about a PNG's size.
         overwrite: Whether to replace a pack at `path`, once the new one is whole.
         num_workers: The number of threads. By default one for each CPU.
         progress: Whether to show a progress bar. By default it is shown on a terminal.
@@ -67,7 +70,7 @@ def pack(
     if not len(dataset):
         raise ValueError("The dataset is empty")
     folder, token, source = Path(path).expanduser(), os.urandom(6).hex(), untransformed(dataset)
-    record = partial(_record, source, max_side, quality)
+    record = partial(_record, source, max_side, quality, transcode)
     with _claimed(folder, overwrite), closing(_in_order(record, len(dataset), num_workers)) as stream:
         hidden = None if progress is None else not progress
         manifest = _write_files(
@@ -75,6 +78,8 @@ def pack(
         )
         names = attribute_of(dataset, "class_to_idx") or {}
         manifest |= {
+            "format": packed.FORMAT,
+            "version": packed.VERSION if transcode else packed.PLAIN_VERSION,
             "classes": np.array(attribute_of(dataset, "classes") or [], object).tolist(),
             "class_to_idx": {str(name): int(label) for name, label in names.items() if not isinstance(label, dict)},
             "apply_exif_orientation": bool(attribute_of(dataset, "apply_exif_orientation")),
@@ -87,9 +92,9 @@ def pack(
     return PackedDataset(folder)
 
 
-def _record(source: Any, max_side: int | None, quality: int | None, index: int) -> Record:
+def _record(source: Any, max_side: int | None, quality: int | None, transcode: bool, index: int) -> Record:
     try:
-        features = features_of(source[index], max_side, quality)
+        features = features_of(source[index], max_side, quality, transcode)
     except Exception as error:
         error.add_note(f"While packing sample {index}.")
         raise
@@ -130,7 +135,7 @@ def _write_files(folder: Path, token: str, stream: Iterator[Record]) -> dict[str
     content, name = saved.getvalue(), f"{token}-table.npy"
     write_whole(folder / name, content, durable=True)
     table = {"name": name, "bytes": len(content), "checksum": xxhash.xxh3_64_hexdigest(content)}
-    return {"format": packed.FORMAT, "version": packed.VERSION, "labels": has_labels, "table": table, "shards": shards}
+    return {"labels": has_labels, "table": table, "shards": shards}
 
 
 @contextmanager

@@ -76,8 +76,8 @@ def decode_mask(data: bytes, name: str) -> Image.Image:
         data: The whole file. One that holds colours or fractions raises an OSError.
         name: What error messages call it.
     """
-    with pillow.opened(data, name) as image:
-        image.load()
+    with pillow.opened(data, name) as file:
+        image = pillow.loaded(file, data)
     if image.mode in ("P", "L", "I"):
         return image
     values = np.atleast_3d(np.asarray(image))

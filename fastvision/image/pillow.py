@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from fastvision.image import formats
+from fastvision.image import formats, png
 from fastvision.image.kernels.common import Pixels
 from fastvision.image.limits import TooLargeError, check_size
 from fastvision.image.plan import Box, Plan, band_boxes
 
 MODES = {1: "L", 3: "RGB"}
+_TO_RGB = {"L": cv2.COLOR_GRAY2RGB, "RGBA": cv2.COLOR_RGBA2RGB}
 
 
 def pixels_of(image: Image.Image) -> Pixels:
@@ -80,24 +81,34 @@ def opened(data: bytes, name: str) -> Iterator[Image.Image]:
         raise OSError(f"Cannot read {name}: {error}. Replace or remove the file.") from error
 
 
-def _is_plain(image: Any, data: bytes) -> bool:
-    """A PNG or WebP file that OpenCV reads as Pillow does, in a sixth to a third less time."""
-    if image.mode not in ("RGB", "RGBA", "L") or getattr(image, "is_animated", False):
-        return False
-    if image.format != "PNG":
-        return image.format == "WEBP"
-    last = data.rfind(b"IDAT")
-    ends_with_pixels = last + int.from_bytes(data[last - 4 : last]) + 20 == len(data)  # so `info` is complete
-    # libpng prints complaints about colour profiles.
-    return (
-        data[24] == 8 and ends_with_pixels and not image.info.keys() & {"icc_profile", "transparency", "chromaticity"}
-    )
+def loaded(image: Image.Image, data: bytes) -> Image.Image:
+    """The `image` that `opened` gave for the file `data`, decoded and in its own mode."""
+    if rows := png.decode_rows(image, data):
+        return rows.image(image)
+    image.load()
+    return image
+
+
+def _is_plain_webp(image: Any) -> bool:
+    """One that OpenCV reads as Pillow does, in a sixth to a third less time."""
+    return image.format == "WEBP" and image.mode in ("RGB", "RGBA") and not image.is_animated
 
 
 def decode_rgb(data: bytes, name: str) -> tuple[Pixels, dict[Any, Any]]:
-    """The pixels and `info` of `Image.open(...).convert("RGB")`, except that 16-bit grey is scaled, not clipped."""
+    """The pixels and `info` of `Image.open(...).convert("RGB")`, except that 16-bit grey is scaled, not clipped.
+
+    Args:
+        data: The whole file.
+        name: What error messages call it.
+    """
     with opened(data, name) as image:
-        if _is_plain(image, data):
+        if rows := png.decode_rows(image, data):
+            if rows.raw_mode == "RGB":
+                return rows.pixels(image.width), image.info
+            if rows.raw_mode in _TO_RGB and "transparency" not in image.info:
+                return cv2.cvtColor(rows.pixels(image.width), _TO_RGB[rows.raw_mode]), image.info  # type: ignore[return-value]
+            image = rows.image(image)
+        elif _is_plain_webp(image):
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
             if pixels is not None:
                 return pixels, image.info  # type: ignore[return-value]
