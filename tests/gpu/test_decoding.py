@@ -105,11 +105,19 @@ def test_a_wrong_index_stays_within_bounds(renderer, seed):
     assert "both" in places
 
 
-def test_another_files_index_is_noticed(renderer):
-    data, other = (encoded(noise(160, 120, seed)) for seed in (0, 1))
-    pixels, where = render_one(renderer, decode_image(data, seek_index=_native.build_index(other)))
-    assert where == "both"
-    assert_same(pixels, pillow_rgb(data))
+def test_another_files_index_is_noticed_and_its_row_redone(renderer):
+    files = [encoded(noise(160, 120, seed)) for seed in range(4)]
+
+    def sample(row, index=None):
+        image = decode_image(files[row], seek_index=index)
+        views = image.point(lambda level: level // (row + 1)), noise(9, 9, row), image.resize((5, 7))
+        return [as_bytes(view) for view in views]
+
+    rendering = renderer.render(lowered([sample(row, _native.build_index(files[row // 2 * 2])) for row in range(4)]))
+    assert (rendering.wait(), rendering.doubted_rows) == ({}, [1, 3])
+    for row in range(4):
+        for tensor, view in zip(rendering.tensors, sample(row), strict=True):
+            assert_same(tensor[row].cpu(), view.array())
 
 
 @pytest.mark.parametrize("factors", FACTORS)

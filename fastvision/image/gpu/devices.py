@@ -1,7 +1,7 @@
 """Where the kernels run: on a GPU's stream, or as loops on the CPU."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
@@ -39,9 +39,12 @@ class Cuda:
         self.stream = self._torch.cuda.Stream(device, priority=-1)  # or a step's long kernels would hold up the next
         self.launch = cuda.launcher(self.stream)
 
-    def queueing(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
         """See `Device`."""
-        return self._torch.cuda.stream(self.stream)
+        # Without the first, a new thread would go back to the first GPU afterwards, and take memory there.
+        with self._torch.cuda.device(self.stream.device), self._torch.cuda.stream(self.stream):
+            yield
 
     def fetch(self, tensor: "torch.Tensor") -> Callable[[], np.ndarray]:
         """See `Device`."""
