@@ -273,6 +273,10 @@ static void add_output(scheduler *self, const node *n, const result *state) {
     memcpy(c->std, n->output.std, sizeof c->std);
 }
 
+static picture uploaded(const node *n, region pixels) {
+    return (picture){.pixels = pixels, .step_x = n->channels, .step_y = (i64)n->width * n->channels, .pixel_bytes = n->channels};
+}
+
 /* Takes `state` from the source's image to the node's. */
 static void add_node(scheduler *self, const node *n, const node *source, result *state) {
     picture *image = &state->image;
@@ -281,7 +285,11 @@ static void add_node(scheduler *self, const node *n, const node *source, result 
         add_decoding(self, n, state);
         break;
     case PIXELS_NODE:
-        *image = (picture){staged(self, n->bytes), 0, n->channels, (i64)n->width * n->channels, n->channels, 0, 0, 0};
+        *image = uploaded(n, staged(self, n->bytes));
+        break;
+    case KEPT_NODE:
+        *image = uploaded(n, n->bytes);
+        add_step(self, state, FETCH, state->wanted);
         break;
     case CROP_NODE:
         image->origin += n->crop.left * image->step_x + n->crop.top * image->step_y;
@@ -336,7 +344,7 @@ static void add_node(scheduler *self, const node *n, const node *source, result 
     image->width = n->width, image->height = n->height, image->channels = n->channels;
 }
 
-static bool has_source(const node *n) { return n->kind != JPEG_NODE && n->kind != PIXELS_NODE; }
+static bool has_source(const node *n) { return n->kind != JPEG_NODE && n->kind != PIXELS_NODE && n->kind != KEPT_NODE; }
 
 static bool add_sample(scheduler *self, const sample *one) {
     const node *nodes = (const node *)(self->memory + one->nodes_at);

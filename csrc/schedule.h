@@ -14,7 +14,7 @@ enum { ALIGNMENT = 16, TASK_BYTES = sizeof(task) + sizeof(share) };
 enum {
     JPEG_NODE, PIXELS_NODE, CROP_NODE, MIRROR_NODE, UPSIDE_DOWN_NODE, SWAP_AXES_NODE, RESIZE_NODE, BORDER_NODE,
     EXTEND_NODE, LOOK_UP_NODE, ADJUST_NODE, EQUALIZE_NODE, AUTOCONTRAST_NODE, SHARPEN_NODE, BLUR_NODE, BOX_BLUR_NODE,
-    WARP_NODE, OUTPUT_NODE,
+    WARP_NODE, OUTPUT_NODE, KEPT_NODE,
 };
 
 /* A step of a plan. Its regions count from the start of its sample. */
@@ -24,7 +24,7 @@ typedef struct {
     int width, height, channels;
     union {
         struct { region staged; i64 found_at; } jpeg;
-        region bytes; /* pixels, or a look-up table */
+        region bytes; /* pixels, or a look-up table; for a kept image, from the start of those */
         struct { int left, top; } crop;
         struct { int filter, is_mirrored, down_first, bits_across, bits_down; } resize;
         border border;

@@ -45,7 +45,7 @@ static bool render(span file, span index, const jpeg_header *header, const uint8
     span launches = schedule(memory, &one, 1, &where);
     for (size_t at = 0; at < launches.size; at += sizeof(planned_launch)) {
         const planned_launch *next = (const planned_launch *)(launches.data + at);
-        launch on = {memory, output, next->tasks_at, next->shares_at, next->share_count, UINT8, 0};
+        launch on = {memory, output, NULL, next->tasks_at, next->shares_at, next->share_count, UINT8, 0};
         for (int round = 0; round < (next->kernel == SURVEY_KERNEL ? SURVEY_ROUNDS : 1); round++)
             assert(run_as_loops((int)next->kernel, (int)next->blocks, &on));
     }

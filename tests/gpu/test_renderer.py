@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from fastvision.image import _native, decode_image, defer, gpu
-from fastvision.image.arrays import DeferredTensor, ErasedBox
+from fastvision.image.arrays import DeferredTensor, ErasedBox, image_over
 from fastvision.image.gpu import cuda, sample
 from tests.gpu.common import as_bytes, lowered
 from tests.pictures import MEAN, STD, assert_same, encoded, noise, photograph
@@ -95,6 +95,33 @@ def test_a_sample_that_fails_leaves_no_trace(renderer, unseen):
     assert_same(finished(renderer, batch)[0], np.stack([decode_image(data).resize((8, 6))] * 5))
 
 
+@pytest.mark.parametrize("shape", [(64, 48, 3), (64, 48)])
+def test_kept_images_are_not_uploaded(renderer, shape):
+    images = np.random.default_rng(0).integers(0, 256, (20, *shape), np.uint8)
+    arrays = [*images[::-1], images[3, :, 1:], images[4].copy()]  # the last two have to be uploaded
+
+    def view(array):
+        return as_bytes(image_over(array).crop((3, 5, 47, 64)).resize((20, 20)))
+
+    lowering = gpu.Lowering(np.empty, len(arrays), images)
+    for array in arrays:
+        lowering.add([view(array)])
+    batch = lowering.finish()
+    assert sum(batch.cpu_reasons.values()) == 2
+    assert_same(
+        finished(renderer, batch, None, False, renderer.keep(images))[0],
+        np.stack([view(array).array() for array in arrays]),
+    )
+    with pytest.raises(ValueError, match="same array"):
+        renderer.render(batch, kept=renderer.keep(images[1:]))
+
+
+def test_only_small_plain_arrays_are_kept(renderer, monkeypatch):
+    monkeypatch.setenv("FASTVISION_GPU_MB", "1")
+    images = np.zeros((600, 32, 32), np.uint8)
+    assert [renderer.keep(array) for array in (images, images[::2], images[:9].astype(int))] == [None] * 3
+
+
 def test_an_empty_batch(renderer):
     assert finished(renderer, lowered([])) == []
 
@@ -160,7 +187,7 @@ def test_the_loops_notice_an_access_outside_a_region():
     batch = lowered([[as_bytes(noise(9, 9))]])
     (kernel, blocks, _, tasks_at, *table), memory = next(batch.launches()), batch.memory
     output = np.empty(9 * 9 * 3, np.uint8)
-    argument = struct.pack("2Q5q", memory.ctypes.data, output.ctypes.data, tasks_at, *table, 0, 0)
+    argument = struct.pack("3Q5q", memory.ctypes.data, output.ctypes.data, 0, tasks_at, *table, 0, 0)
     _native.run_as_loops(kernel, blocks, argument)
     source_size = memory[tasks_at + 32 : tasks_at + 40].view(np.int64)
     assert source_size == output.size

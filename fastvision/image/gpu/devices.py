@@ -19,7 +19,9 @@ Launch: TypeAlias = tuple[int, int, bytes]  # a kernel's number, its blocks of t
 class Device(Protocol):
     """A queue of work, which runs in order."""
 
-    stream: "torch.cuda.Stream | None"
+    @property
+    def stream(self) -> "torch.cuda.Stream | None":
+        """The queue as torch knows it, if it does."""
 
     def queueing(self) -> AbstractContextManager[object]:
         """Inside this, torch's allocations and copies belong to the queue."""
@@ -37,7 +39,7 @@ class Cuda:
     def __init__(self, device: "torch.device") -> None:
         self._torch = require("torch")
         self.stream = self._torch.cuda.Stream(device, priority=-1)  # or a step's long kernels would hold up the next
-        self.launch = cuda.launcher(self.stream)
+        self._launch = cuda.launcher(self.stream)
 
     @contextmanager
     def queueing(self) -> Iterator[None]:
@@ -45,6 +47,10 @@ class Cuda:
         # Without the first, a new thread would go back to the first GPU afterwards, and take memory there.
         with self._torch.cuda.device(self.stream.device), self._torch.cuda.stream(self.stream):
             yield
+
+    def launch(self, launches: list[Launch]) -> None:
+        """See `Device`."""
+        self._launch(launches)
 
     def fetch(self, tensor: "torch.Tensor") -> Callable[[], np.ndarray]:
         """See `Device`."""

@@ -11,7 +11,7 @@ from fastvision.image.geometry import Crop
 from fastvision.image.gpu import nodes
 from fastvision.image.gpu.staging import MEMORY_VARIABLE, Empty, Field, Lowered, Staging
 from fastvision.image.jpeg import Jpeg
-from fastvision.image.plan import Plan, Step, Whole
+from fastvision.image.plan import Held, Plan, Step, Whole
 
 _MAX_UPLOADED_PIXELS = 1 << 20  # a larger image stays on the CPU for another step, which usually shrinks it
 _BYTES_PER_DECODED_PIXEL = 8  # more than enough to upload all of a file's pixels, should the GPU doubt it
@@ -27,9 +27,11 @@ class Lowering:
     Args:
         empty: Gives memory for a shape and a dtype, as `np.empty` does. Pinned memory uploads without a wait.
         rows: How many samples to expect. More or fewer may be added.
+        kept: A dataset's array of images, as it was given to `Renderer.keep`. Images that lie in it are not uploaded.
     """
 
-    def __init__(self, empty: Empty, rows: int) -> None:
+    def __init__(self, empty: Empty, rows: int, kept: np.ndarray | None = None) -> None:
+        self._kept_at, self._kept_bytes = (0, 0) if kept is None else (kept.ctypes.data, kept.nbytes)
         self._staging = Staging(empty, rows)
         self._fields: list[tuple[int, int, int, bool, bool]] | None = None
         self._numbers: dict[Plan, int | None] = {}  # of the sample's nodes, so that views share their common steps
@@ -67,7 +69,7 @@ class Lowering:
 
     def finish(self) -> Lowered:
         """The batch of all the samples that were added."""
-        return self._staging.finish(tuple(map(Field._make, self._fields or ())), self._cpu_reasons)
+        return self._staging.finish(tuple(map(Field._make, self._fields or ())), self._cpu_reasons, self._kept_bytes)
 
     def _add_rendered(self, images: Sequence[DeferredTensor]) -> None:
         for field, image in enumerate(images):
@@ -92,10 +94,19 @@ class Lowering:
         elif isinstance(plan, Step):
             is_lowered = self._lower_step(plan)
         else:
-            is_lowered = False
-            self._note(_HELD)
+            is_lowered = self._lower_held(plan)
         self._numbers[plan] = number = len(self._staging.nodes) - 1 if is_lowered else None
         return number
+
+    def _lower_held(self, plan: Plan) -> bool:
+        if self._kept_bytes and type(plan) is Held:
+            pixels = plan.render()
+            at = pixels.ctypes.data - self._kept_at
+            if pixels.flags.c_contiguous and 0 <= at <= self._kept_bytes - pixels.size:
+                self._staging.nodes.append(nodes.kept_node(pixels, at))
+                return True
+        self._note(_HELD)
+        return False
 
     def _lower_step(self, step: Step) -> bool:
         kind = step.function if type(step) is Whole else type(step)
@@ -151,7 +162,7 @@ def decoded_on_cpu(lowered: Lowered, row: int) -> Lowered:
             node = nodes.pixels_node(plan.render(), staging)
         staging.nodes.append(node)
     staging.end_sample(row)
-    return staging.finish(lowered.fields, {})
+    return staging.finish(lowered.fields, {}, lowered.kept_bytes)
 
 
 def keep_indexes(lowered: Lowered, flags: np.ndarray, found: bytes) -> None:

@@ -14,7 +14,7 @@ from fastvision.image.kernels.common import Pixels
 from fastvision.image.plan import Plan, Step, Whole
 
 _JPEG, _PIXELS, _CROP, _MIRROR, _UPSIDE_DOWN, _SWAP_AXES, _RESIZE, _BORDER, _EXTEND = range(9)
-_LOOK_UP, _ADJUST, _EQUALIZE, _AUTOCONTRAST, _SHARPEN, _BLUR, _BOX_BLUR, _WARP, _OUTPUT = range(9, 18)
+_LOOK_UP, _ADJUST, _EQUALIZE, _AUTOCONTRAST, _SHARPEN, _BLUR, _BOX_BLUR, _WARP, _OUTPUT, _KEPT = range(9, 19)
 
 _PADDING_MODES = {"edge": 0, "reflect": 1, "symmetric": 2}
 _UNCHANGED = np.zeros(3, np.float32).tobytes(), np.ones(3, np.float32).tobytes()
@@ -57,6 +57,12 @@ def pixels_node(pixels: Pixels, staging: Staging) -> bytes:
     """For `pixels` from the CPU, which it adds to `staging`."""
     height, width, channels = pixels.shape
     return _with_region(_PIXELS, 0, width, height, channels, *staging.put_array(pixels))
+
+
+def kept_node(pixels: Pixels, at: int) -> bytes:
+    """For `pixels` that the device holds already, `at` so many bytes into the kept images."""
+    height, width, channels = pixels.shape
+    return _with_region(_KEPT, 0, width, height, channels, at, pixels.size)
 
 
 def output_node(image: DeferredTensor, source: int, field: int, staging: Staging) -> bytes:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import torch
 
 # These follow kernels/tasks.h.
-_ARGUMENT = struct.Struct("2Q5q")
+_ARGUMENT = struct.Struct("3Q5q")
 _FORMATS = ("uint8", "float32", "float16", "bfloat16")
 _SURVEY_KERNEL = 1
 
@@ -94,14 +94,37 @@ class Renderer:
         """The stream that it works on; None on the CPU."""
         return self._queue.stream
 
-    def render(self, lowered: Lowered, dtype: str | None = None, channels_last: bool = False) -> Rendering:
+    def keep(self, images: np.ndarray) -> "torch.Tensor | None":
+        """Copies a dataset's small images to the device, so that batches need not bring them.
+
+        Args:
+            images: All of them in one array. Later changes to it do not reach the copy.
+
+        Returns:
+            The copy, for `render`. None unless the array is contiguous uint8, and within half of the memory limit.
+        """
+        if images.dtype != np.uint8 or not images.flags.c_contiguous or not 0 < images.nbytes <= memory_limit() // 2:
+            return None
+        with self._queue.queueing():
+            return self._torch.tensor(images.reshape(-1), device=self.device)
+
+    def render(
+        self,
+        lowered: Lowered,
+        dtype: str | None = None,
+        channels_last: bool = False,
+        kept: "torch.Tensor | None" = None,
+    ) -> Rendering:
         """Starts on a batch, and returns at once if its memory is pinned.
 
         Args:
             lowered: The batch. Its memory must stay as it is until the result's `wait` has returned.
             dtype: For the fields of floats: "float32", which is the default, "float16" or "bfloat16".
             channels_last: Whether channels-first tensors get torch's `channels_last` memory format.
+            kept: What `keep` made of the array that the batch was lowered with, if any.
         """
+        if lowered.kept_bytes and (kept is None or len(kept) != lowered.kept_bytes):
+            raise ValueError("This batch was lowered with kept images. Pass what `keep` made of the same array.")
         check_choice("dtype", dtype, (None, *_FORMATS[1:]))
         tensors, outputs = [], []
         with self._queue.queueing():
@@ -110,7 +133,7 @@ class Renderer:
                 is_planar = field.is_tensor and not channels_last
                 tensors.append(self._empty(lowered.rows, field, name, is_planar))
                 outputs.append((tensors[-1], _FORMATS.index(name), is_planar))
-        return Rendering(tensors, lowered, lambda batch: self._run(batch, outputs))
+        return Rendering(tensors, lowered, lambda batch: self._run(batch, outputs, kept))
 
     def render_now(self, samples: Sequence[Sequence[DeferredTensor]]) -> list["torch.Tensor"]:
         """Lowers, renders and waits. A damaged file raises its OSError.
@@ -145,7 +168,9 @@ class Renderer:
         layout = self._torch.channels_last if field.is_tensor and not is_planar else self._torch.contiguous_format
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self.device, memory_format=layout)
 
-    def _run(self, lowered: Lowered, outputs: list[tuple["torch.Tensor", int, bool]]) -> Callable[[], np.ndarray]:
+    def _run(
+        self, lowered: Lowered, outputs: list[tuple["torch.Tensor", int, bool]], kept: "torch.Tensor | None"
+    ) -> Callable[[], np.ndarray]:
         """Queues a batch. The result waits for it, and gives its flags and the indexes that were found."""
         torch, uploaded = self._torch, len(lowered.memory)
         # A tensor made in inference mode could not be written outside it, as by a loader's thread.
@@ -156,10 +181,10 @@ class Renderer:
                 self._memory = torch.empty(0)  # first, in case the GPU cannot hold both
                 self._memory = torch.empty(size, dtype=torch.uint8, device=self.device)
             self._memory[:uploaded].copy_(torch.from_numpy(lowered.memory), non_blocking=True)
-            memory, launches = self._memory.data_ptr(), []
+            memory, kept_at, launches = self._memory.data_ptr(), 0 if kept is None else kept.data_ptr(), []
             for kernel, blocks, field, *table in lowered.launches():
                 tensor, *form = outputs[field]
-                argument = _ARGUMENT.pack(memory, tensor.data_ptr(), *table, *form)
+                argument = _ARGUMENT.pack(memory, tensor.data_ptr(), kept_at, *table, *form)
                 launches += [(kernel, blocks, argument)] * (_SURVEY_ROUNDS if kernel == _SURVEY_KERNEL else 1)
             self._queue.launch(launches)
             return self._queue.fetch(self._memory[lowered.flags_at : uploaded + lowered.found_bytes])

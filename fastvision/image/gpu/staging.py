@@ -60,6 +60,7 @@ class Lowered:
         found_bytes: How much follows `memory` on the device for the indexes that surveys find.
         surveyed: For each of those indexes, its row, its file's key, its place among them and its size.
         device_bytes: All that the batch needs on the device, apart from the tensors.
+        kept_bytes: The size of the kept images that it may refer to.
     """
 
     memory: np.ndarray
@@ -72,6 +73,7 @@ class Lowered:
     found_bytes: int
     surveyed: list[tuple[int, bytes, int, int]]
     device_bytes: int
+    kept_bytes: int
 
     def launches(self) -> Iterator[tuple[int, ...]]:
         """In order, each one's kernel, blocks and field, and where its tasks and shares lie and how many shares."""
@@ -203,8 +205,8 @@ class Staging:
         while self._surveyed and self._surveyed[-1][0] == self.rows:
             self._surveyed.pop()
 
-    def finish(self, fields: tuple[Field, ...], cpu_reasons: dict[str, int]) -> Lowered:
-        """Schedules the samples. `fields` and `cpu_reasons` are passed on."""
+    def finish(self, fields: tuple[Field, ...], cpu_reasons: dict[str, int], kept_bytes: int) -> Lowered:
+        """Schedules the samples. `fields`, `cpu_reasons` and `kept_bytes` are passed on."""
         tables = [_aligned(group.tasks * _native.TASK_BYTES) for group in self._groups]
         table_at = self._used
         flags_at = table_at + sum(tables)
@@ -232,4 +234,5 @@ class Staging:
             found_bytes=self._found_bytes,
             surveyed=self._surveyed,
             device_bytes=work_at + max(group.work_bytes for group in self._groups),
+            kept_bytes=kept_bytes,
         )

@@ -1,7 +1,7 @@
 """One pipeline on a user's files, through every loader that can run it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from fastvision import cores
 from fastvision.checks import check_whole
@@ -34,7 +34,7 @@ def compare(
     rounds: int,
     only: Sequence[str],
     device: str = "cpu",
-    layout: str = "auto",
+    layout: Literal["auto", "classes", "flat"] = "auto",
 ) -> dict[str, Any]:
     """Times our loader and its peers in turns. The result is what `fastvision bench --json` prints.
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Literal
 
 import simplejpeg
 
@@ -16,7 +17,7 @@ from fastvision.tools.pictures import spread_over
 _MAX_BYTES = 1 << 30
 
 
-def read_some(path: str, limit: int, layout: str = "auto") -> list[bytes]:
+def read_some(path: str, limit: int, layout: Literal["auto", "classes", "flat"] = "auto") -> list[bytes]:
     """Up to `limit` readable files, from all over the data at `path`. `layout` is as for `read_layout`."""
     dataset = read_layout(path, layout).training.open(apply_exif_orientation=False)
     files, size = [], 0

@@ -14,6 +14,10 @@ INLINE void clear(u8 *memory, const task *t, int item) {
     AT(memory, quad, t->target, item) = zeros;
 }
 
+INLINE void fetch(const launch *on, const task *t, int item) {
+    AT(on->memory, u32, t->target, item) = source_pixel(on->kept, t, item);
+}
+
 /* The last one that begins at or before the block. */
 INLINE share share_of(const share *shares, int count, int block) {
     int low = 0, high = count;
@@ -53,6 +57,7 @@ INLINE void run_thread(int kernel, const launch *on, int block, int thread, int 
     if (kernel == INVERSE_DCT_KERNEL) switch (found->kind) { RUN(INVERSE_DCT, inverse_dct, memory) }
     if (kernel == STEP_KERNEL) switch (found->kind) {
         RUN(TO_RGB, to_rgb, memory)
+        RUN(FETCH, fetch, on)
         RUN(RESAMPLE, resample, memory)
         RUN(BORDER, add_border, memory)
         RUN(EXTEND, extend, memory)

@@ -168,9 +168,9 @@ typedef union {
 } parameters;
 
 enum {
-    CLEAR, LOOKUPS, TAPS, POSITIONS, SURVEY, SUM_CHUNKS, MARK, HUFFMAN, INVERSE_DCT, TO_RGB, RESAMPLE, BORDER, EXTEND,
-    LOOK_UP, SUM_GREY, ADJUST, HISTOGRAM, EQUALIZING_TABLE, STRETCHING_TABLE, SHARPEN, BLUR_DOWN, BLUR_ACROSS, BOX_PASS,
-    WARP, CONVERT,
+    CLEAR, LOOKUPS, TAPS, POSITIONS, SURVEY, SUM_CHUNKS, MARK, HUFFMAN, INVERSE_DCT, TO_RGB, FETCH, RESAMPLE, BORDER,
+    EXTEND, LOOK_UP, SUM_GREY, ADJUST, HISTOGRAM, EQUALIZING_TABLE, STRETCHING_TABLE, SHARPEN, BLUR_DOWN, BLUR_ACROSS,
+    BOX_PASS, WARP, CONVERT,
 };
 
 typedef struct {
@@ -201,6 +201,7 @@ typedef struct {
 /* A kernel's one argument. */
 typedef struct {
     u8 *memory, *output;
+    u8 *kept; /* a dataset's images, if they stay on the device */
     i64 tasks_at, shares_at, share_count;
     i64 format, is_planar; /* of the output */
 } launch;
