@@ -132,4 +132,4 @@ def shifted(box: Box, x: int, y: int) -> Box:
 
 def with_channels(pixels: np.ndarray) -> Pixels:
     """`pixels` with a channel axis, which OpenCV and Pillow drop for grey."""
-    return pixels if pixels.ndim == 3 else pixels[:, :, None]
+    return pixels if pixels.ndim == 3 else pixels.reshape(*pixels.shape, 1)

@@ -16,7 +16,7 @@ from fastvision.image.plan import Held, Plan, Step, Whole
 _MAX_UPLOADED_PIXELS = 1 << 20  # a larger image stays on the CPU for another step, which usually shrinks it
 _BYTES_PER_DECODED_PIXEL = 8  # more than enough to upload all of a file's pixels, should the GPU doubt it
 
-_HELD = "it was decoded or drawn on the CPU: not a baseline JPEG, already in memory, or read by a step of your own"
+_HELD = "it does not come from a baseline JPEG, or a step of the transform read its pixels"
 _UNUSUAL = "it is a progressive, damaged or unusual JPEG"
 _TOO_LARGE = f"it would not fit in {MEMORY_VARIABLE}"
 
