@@ -1,116 +1,159 @@
-"""Keras's `fit` in several processes, against stock Keras in one."""
+"""Keras's `fit`, `evaluate` and `predict` in several processes, against stock Keras in one."""
 
-import os
-import signal
+import shutil
 import sys
 
 import keras
 import numpy as np
-import psutil
 import pytest
 import tensorflow as tf
 
-import fastvision
-from fastvision.failures import ProcessError
-from fastvision.train import fit
+from fastvision import transforms
+from fastvision.datasets import ImageFiles
+from fastvision.loaders import Loader
+from fastvision.train import evaluate, fit, predict
 from fastvision.train import keras as ours
+from fastvision.train.tf.processes import Processes
 from tests.scripts import run
-from tests_tensorflow.common import WEIGHTS, X, Y, assert_same, assert_same_training, layers, loader, loss, optimizer
-
-pytestmark = pytest.mark.filterwarnings("ignore:num_processes", "ignore::DeprecationWarning")
-
-
-def compiled(kind=keras.Sequential, *extra, jit_compile=False, **options):
-    model = kind(layers(*extra))
-    model.compile(optimizer(**options), loss(), metrics=["accuracy"], jit_compile=jit_compile)
-    return model
-
-
-@pytest.mark.parametrize(
-    ("processes", "options"), [(2, {"gradient_accumulation_steps": 2}), (3, {"jit_compile": True})]
+from tests_tensorflow.common import (
+    WEIGHTS,
+    X,
+    Y,
+    assert_same,
+    assert_same_training,
+    compiled,
+    divided,
+    layers,
+    loader,
+    loss,
+    optimizer,
 )
-def test_arrays(processes, options, tmp_path):
-    """With L2, clipping, sample weights, a short last batch and an empty rank."""
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("two_workers"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:keras"),
+]
+
+
+@pytest.mark.parametrize("options", [{"gradient_accumulation_steps": 2}, {"jit_compile": True}])
+def test_arrays_with_callbacks_that_write_files(options, tmp_path):
+    """With L2, clipping, sample weights, and a last batch of one sample."""
     alone, together = compiled(**options), compiled(ours.Sequential, **options)
-    halving = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
-    arguments = {
-        "batch_size": 8,
-        "epochs": 2,
-        "shuffle": False,
-        "sample_weight": WEIGHTS,
-        "validation_data": (X[:9], Y[:9]),
-        "verbose": 0,
-    }
-    alone.fit(X, Y, callbacks=[halving], **arguments)
+    arguments = {"batch_size": 8, "epochs": 2, "sample_weight": WEIGHTS, "validation_data": (X[:9], Y[:9])}
+    alone.fit(X, Y, shuffle=False, verbose=0, **arguments)
     files = [
         keras.callbacks.CSVLogger(tmp_path / "log.csv", append=True),
         keras.callbacks.ModelCheckpoint(tmp_path / "saved.keras"),
     ]
-    history = together.fit(X, Y, callbacks=[halving, *files], num_processes=processes, **arguments)
+    with divided():
+        history = together.fit(X, Y, shuffle=False, verbose=0, callbacks=files, num_processes=2, **arguments)
     assert history is together.history
     assert_same_training(together, alone)
     assert len((tmp_path / "log.csv").read_text().splitlines()) == 3
-    assert_same(
-        keras.saving.load_model(tmp_path / "saved.keras", {"Scaled": type(alone.layers[1])}).weights, alone.weights
-    )
+    saved = keras.saving.load_model(tmp_path / "saved.keras", {"Scaled": type(alone.layers[1])})
+    assert_same(saved.weights, alone.weights)
 
 
-def test_a_loader_with_class_weights_and_a_second_fit(image_folder):
+def test_a_loader_with_class_weights_between_two_stock_fits(image_folder):
     alone, together = compiled(), compiled()
-    for model, processes in ((alone, 1), (together, 2)):
+    options = {"class_weight": {0: 3, 1: 1, 2: 0.5}, "verbose": 0}
+    for model in (alone, together):
         model.fit(X, Y, shuffle=False, verbose=0)
-        fit(
-            model,
-            loader(image_folder),
-            loader(image_folder, 5),
-            num_processes=processes,
-            max_epochs=2,
-            class_weight={0: 3, 1: 1, 2: 0.5},
-            verbose=0,
-        )
+    attributes = set(vars(together))
+    training, validation = loader(image_folder), loader(image_folder, 5)
+    alone.fit(training.to_tf_dataset(), validation_data=validation.to_tf_dataset(), epochs=2, **options)
+    with divided():
+        fit(together, loader(image_folder), loader(image_folder, 5), num_processes=2, max_epochs=2, **options)
+    assert_same_training(together, alone)
+    assert set(vars(together)) == attributes
+    for model in (alone, together):
+        model.fit(X, Y, shuffle=False, verbose=0)
     assert_same_training(together, alone)
 
 
-class Counting(ours.Model):
-    """Its own train_step, which counts each sample."""
+def test_a_seeded_shuffle_of_arrays_and_a_model_that_fit_builds():
+    def trained(train):
+        keras.utils.set_random_seed(3)
+        model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dropout(0.5), keras.layers.Dense(3)])
+        model.compile(optimizer(), loss())
+        train(model, X, Y, batch_size=6, epochs=2, verbose=0)
+        return model
 
-    def __init__(self, **options):
-        super().__init__(**options)
-        self.dense, self.norm = keras.layers.Dense(1), keras.layers.BatchNormalization()
-        self.seen = [keras.metrics.Sum(f"seen_{number}") for number in range(5)]
-
-    def call(self, inputs, training=False):
-        return self.norm(self.dense(inputs), training=training)
-
-    def train_step(self, inputs):
-        with tf.GradientTape() as tape:
-            value = tf.reduce_mean(self(inputs, training=True) ** 3)
-        self.optimizer.apply(tape.gradient(value, self.trainable_weights), self.trainable_weights)
-        for number, metric in enumerate(self.seen):
-            metric.update_state(tf.cast(inputs == number, tf.float32))
-        return {metric.name: metric.result() for metric in self.seen}
-
-    @property
-    def metrics(self):
-        return self.seen
+    with divided():
+        together = trained(lambda *arguments, **options: fit(*arguments, num_processes=2, **options))
+    assert_same_training(together, trained(keras.Model.fit))
 
 
 def test_an_unseeded_shuffle_of_a_generator_gives_each_sample_once():
-    numbers = tf.data.Dataset.from_generator(
-        lambda: ([number] for number in range(5)), output_signature=tf.TensorSpec([1])
-    )
-    model = Counting()
-    model.compile("sgd")
-    stopping = keras.callbacks.EarlyStopping("seen_0", patience=2, mode="min")
-    history = model.fit(numbers.shuffle(5).batch(4), epochs=9, num_processes=2, callbacks=[stopping], verbose=0).history
-    assert history == {f"seen_{number}": [1, 1, 1] for number in range(5)}
-    assert stopping.stopped_epoch == 2
-    assert all(np.isfinite(weight).all() for weight in model.get_weights())
-    assert float(model.norm.moving_variance[0]) != 1
+    def numbers():
+        return (([number], [2**number]) for number in range(5))
+
+    data = tf.data.Dataset.from_generator(numbers, output_signature=(tf.TensorSpec([1]),) * 2).shuffle(5).batch(3)
+    model = ours.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mse", metrics=[keras.metrics.MeanMetricWrapper(lambda targets, _: targets * 5, name="sum")])
+    with divided():
+        assert model.fit(data, epochs=3, num_processes=2, verbose=0).history["sum"] == [31, 31, 31]
 
 
-def test_a_directory_with_steps_per_epoch_in_mixed_precision(image_folder):
-    keras.config.set_dtype_policy("mixed_float16")
+def test_several_inputs_and_outputs_with_text_masks_and_a_recurrent_layer():
+    def trained(train):
+        keras.utils.set_random_seed(0)
+        image, words, extra = keras.Input((6, 6, 3)), keras.Input((3,), dtype="string"), keras.Input((1,), optional=True)
+        numbers = keras.layers.StringLookup(vocabulary=["a", "b"], mask_token="")(words)
+        text = keras.layers.GRU(2)(keras.layers.Embedding(4, 3, mask_zero=True)(numbers))
+        both = keras.layers.Concatenate()([keras.layers.Flatten()(keras.layers.Conv2D(2, 3)(image)), text])
+        both = keras.layers.Lambda(lambda pair: pair[0], output_shape=(34,))([both, extra])
+        model = keras.Model([image, words, extra], {name: keras.layers.Dense(3)(both) for name in ("kind", "size")})
+        model.compile(optimizer(), {"kind": loss(), "size": "mae"}, loss_weights={"kind": 1, "size": 0.3})
+        texts = tf.constant([["a", "b", ""], ["c", "", ""]] * 8)
+        train(model, [X[:16], texts, None], {"kind": Y[:16], "size": X[:16, 0, 0]}, batch_size=8, shuffle=False, verbose=0)
+        return model
+
+    with divided():
+        together = trained(lambda *arguments, **options: fit(*arguments, num_processes=2, **options))
+    assert_same_training(together, trained(keras.Model.fit))
+
+
+class Adversarial(keras.Model):
+    """Two optimizers, random inputs, and a penalty on a gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.generator = keras.Sequential([keras.Input((2,)), keras.layers.Dense(108), keras.layers.Reshape((6, 6, 3))])
+        self.critic = keras.Sequential(layers())
+        self.seeds, self.optimizers = keras.random.SeedGenerator(1), [optimizer(), optimizer()]
+        self.built = True
+
+    def train_step(self, images):
+        noise = keras.random.normal((tf.shape(images)[0], 2), seed=self.seeds)
+        with tf.GradientTape() as tape:
+            both = tf.concat([images, self.generator(noise)], 0)
+            with tf.GradientTape() as inner:
+                inner.watch(both)
+                scores = self.critic(both)
+            real, fake = tf.split(scores, 2)
+            value = tf.reduce_mean(fake - real) + tf.reduce_mean(inner.gradient(scores, both) ** 2)
+        self.optimizers[0].apply(tape.gradient(value, self.critic.weights), self.critic.weights)
+        with tf.GradientTape() as tape:
+            fooled = -tf.reduce_mean(self.critic(self.generator(noise)))
+        self.optimizers[1].apply(tape.gradient(fooled, self.generator.weights), self.generator.weights)
+        return {"critic": value, "generator": fooled}
+
+
+def test_an_adversarial_pair():
+    models = []
+    for processes in (1, 2):
+        keras.utils.set_random_seed(0)
+        models.append(Adversarial())
+        models[-1].compile()
+        fit(models[-1], X[:12], batch_size=6, shuffle=False, epochs=2, verbose=0, num_processes=processes)
+    assert_same_training(*models)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_a_directory_with_steps_per_epoch_in_mixed_precision(image_folder, policy):
+    keras.config.set_dtype_policy(policy)
     try:
         alone, together = compiled(), compiled()
     finally:
@@ -123,8 +166,66 @@ def test_a_directory_with_steps_per_epoch_in_mixed_precision(image_folder):
         data = data.map(lambda images, labels: (images / 255, labels)).repeat()
         fit(model, data, num_processes=processes, epochs=3, steps_per_epoch=4, verbose=0)
     assert (int(together.optimizer.iterations), float(together.optimizer.dynamic_scale)) == (12, 1024)
-    assert_same(together.weights, alone.weights, atol=0.01)  # float16 has three digits
+    assert_same(together.weights, alone.weights, atol=0.01)  # 16 bits have two or three digits
     assert np.abs(together.get_weights()[-2] - compiled().get_weights()[-2]).max() > 0.05
+
+
+def test_a_model_that_was_made_in_a_strategys_scope():
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        together = compiled()
+    alone = compiled()
+    for _ in range(2):
+        alone.fit(X, Y, batch_size=8, shuffle=False, verbose=0)
+        fit(together, X, Y, batch_size=8, shuffle=False, verbose=0, num_processes=2)
+    assert_same_training(together, alone)
+    for variable in (*together.weights, *together.optimizer.variables):
+        first, second = variable.value.values
+        assert_same([first], [second], atol=0)
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_evaluate_and_predict_take_a_loader(image_folder, processes):
+    model = compiled(ours.Sequential, keras.layers.BatchNormalization())
+    model.steps_per_execution = 2
+    options = {"num_processes": processes, "verbose": 0}
+    scores = keras.Model.evaluate(model, loader(image_folder, 10).to_tf_dataset(), verbose=0, return_dict=True)
+    outputs = keras.Model.predict(model, loader(image_folder, 10).to_tf_dataset(), verbose=0)
+    assert model.evaluate(loader(image_folder, 10), return_dict=True, **options) == pytest.approx(scores, 1e-5)
+    assert evaluate(model, loader(image_folder, 10), **options) == pytest.approx([scores["loss"], scores["accuracy"]], 1e-5)
+    assert_same([model.predict(loader(image_folder, 10), **options)], [outputs])
+    assert_same([predict(model, loader(image_folder, 10), **options)], [outputs])
+    assert evaluate(model, X, Y, **options) == pytest.approx(keras.Model.evaluate(model, X, Y, verbose=0), 1e-5)
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_predict_keeps_each_path_beside_its_output(image_folder, tmp_path, processes):
+    shutil.copytree(image_folder / "ant", tmp_path / "photos")
+    (tmp_path / "photos" / "00.jpg").rename(tmp_path / "photos" / "é \udcff.jpg")
+    files = ImageFiles(tmp_path / "photos", transforms.Compose([transforms.Resize((6, 6)), transforms.ToArray()]))
+    model = compiled()
+    expected = {str(path): model(image[None])[0] for image, path in map(files.__getitem__, range(len(files)))}
+    outputs, paths = predict(model, Loader(files, 3, shuffle=True), num_processes=processes, verbose=0)
+    assert sorted(paths) == sorted(expected)
+    assert_same(outputs, map(expected.get, paths))
+    assert len(predict(model, Loader(files, 3), num_processes=processes, verbose=0, steps=1)[1]) == 3
+
+    for damaged in list(expected)[:4]:  # a whole batch, and one more
+        with open(damaged, "r+b") as file:
+            file.truncate(30)
+    outputs, paths = predict(model, Loader(files, 3, on_error="drop", max_skipped=1), num_processes=processes, verbose=0)
+    assert paths == list(expected)[4:]
+    assert_same(outputs, map(expected.get, paths))
+
+
+def test_gpus_share_each_batch_inside_this_process(three_gpus, monkeypatch):
+    """The caller has taken their memory, so no other process may need them."""
+    monkeypatch.setattr(Processes, "__init__", None)
+    alone, together = (compiled(keras.Sequential, keras.layers.BatchNormalization()) for _ in range(2))
+    alone.fit(X, Y, batch_size=5, shuffle=False, verbose=0)  # the last batch leaves a device without work
+    with divided(), pytest.warns(UserWarning, match="so there are 3"):
+        fit(together, X, Y, batch_size=5, shuffle=False, verbose=0, num_processes=4)
+    assert_same_training(together, alone)
 
 
 def test_saved_models_load_without_fastvision(tmp_path):
@@ -148,43 +249,31 @@ def test_saved_models_load_without_fastvision(tmp_path):
     assert "torch" not in sys.modules
 
 
-def test_what_would_differ_is_refused():
-    summing = compiled()
-    summing.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction="sum"))
-    with pytest.raises(ValueError, match="not the mean"):
-        fit(summing, X, y=Y, num_processes=2)
-    with pytest.raises(ValueError, match="synchronized"):
-        fit(compiled(keras.Sequential, keras.layers.BatchNormalization(synchronized=True)), X, y=Y, num_processes=2)
-    with pytest.raises(ValueError, match="batch"):
-        fastvision.train.tf.feeding.part_spec(tf.data.Dataset.range(3))
+def test_what_cannot_be_divided_is_refused(image_folder):
+    class Own(keras.Sequential):
+        def make_train_function(self, force=False):
+            return super().make_train_function(force)
+
+    with pytest.raises(ValueError, match="own make_train_function"):
+        fit(compiled(Own), X, Y, num_processes=2)
+    eager = compiled()
+    eager.run_eagerly = True
+    with pytest.raises(ValueError, match="run_eagerly"):
+        fit(eager, X, Y, num_processes=2)
+    with pytest.raises(ValueError, match="Leave out y"):
+        fit(compiled(), loader(image_folder), y=Y, num_processes=2)
 
 
-def test_no_port_is_open_and_a_killed_rank_is_an_error(tmp_path):
-    def inspect_then_die(*_):
-        family = [psutil.Process().parent(), *psutil.Process().parent().children()]
-        (tmp_path / "ports").write_text(str([link.laddr for member in family for link in member.net_connections()]))
-        os.kill(os.getpid(), signal.SIGKILL)
+def test_errors_are_those_of_stock_keras_and_leave_the_weights_so_far():
+    def checked(step, batch):
+        return tf.debugging.check_numerics(batch[0] / tf.cast(1 - step, tf.float32), "bad batch"), batch[1]
 
-    with pytest.raises(ProcessError, match="Rank 0 was ended by SIGKILL"):
-        fit(
-            compiled(),
-            X,
-            y=Y,
-            num_processes=2,
-            callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=inspect_then_die)],
-            verbose=0,
-        )
-    assert (tmp_path / "ports").read_text() == "[]"
-    assert not psutil.Process().children()
-
-
-def test_an_error_in_the_data_reaches_the_caller():
-    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8).enumerate()
-    data = data.map(
-        lambda step, batch: (
-            tf.debugging.check_numerics(batch[0] / tf.cast(1 - step, tf.float32), "bad batch"),
-            batch[1],
-        )
-    )
-    with pytest.raises(tf.errors.InvalidArgumentError, match="bad batch"):
-        fit(compiled(), data, num_processes=2, verbose=0)
+    alone = compiled()
+    alone.fit(X[:8], Y[:8], shuffle=False, verbose=0)
+    bad_images = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8).enumerate().map(checked)
+    bad_label = tf.data.Dataset.from_tensor_slices((X, np.where(np.arange(17) == 14, 7, Y))).batch(8)
+    for data, message in ((bad_label, "label value of 7"), (bad_images, "bad batch")):
+        model = compiled()
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            fit(model, data, num_processes=2, verbose=0)
+        assert_same(model.weights, alone.weights)

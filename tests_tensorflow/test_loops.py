@@ -1,22 +1,28 @@
 """Custom loops, in several processes and on replicas, against one device."""
 
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from fastvision.train import tensorflow as ours
-from fastvision.train.tf import instances
-from tests_tensorflow.common import WEIGHTS, X, Y, assert_same, layers, loader, loss, optimizer
+from tests_tensorflow.common import WEIGHTS, X, Y, assert_same, divided, layers, loader, loss, optimizer
 
-pytestmark = pytest.mark.filterwarnings("ignore:num_processes", "ignore::DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:keras")]
 DATA = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)
+FASHION_MNIST = Path(os.environ.get("FASTVISION_TEST_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 
 def train(processes=None, jit_compile=False, data=DATA, extra=(), **options):
     accuracy = keras.metrics.SparseCategoricalAccuracy()
 
-    @tf.function(jit_compile=jit_compile)
+    @tf.function(jit_compile=jit_compile, reduce_retracing=True)
     def step(model, loss, optimizer, images, labels):
         with tf.GradientTape() as tape:
             logits = model(images, training=True)
@@ -28,10 +34,7 @@ def train(processes=None, jit_compile=False, data=DATA, extra=(), **options):
         return value
 
     def loop(model, dataset, loss, optimizer, step):
-        values = [float(step(model, loss, optimizer, *batch)) for _ in range(2) for batch in dataset]
-        if extra and instances._running:
-            assert_same(model.weights, instances._running[0].from_first(model.weights), atol=0)
-        return values
+        return [float(step(model, loss, optimizer, *batch)) for _ in range(2) for batch in dataset]
 
     model, updater = keras.Sequential(layers(*extra)), optimizer(**options)
     per_sample = ours.distributed_loss(
@@ -43,36 +46,80 @@ def train(processes=None, jit_compile=False, data=DATA, extra=(), **options):
     return [values, accuracy.result(), *model.weights, *updater.variables]
 
 
+def normalised_and_dropped():
+    return [keras.layers.BatchNormalization(), keras.layers.Dropout(0.5, seed=1)]
+
+
 @pytest.mark.parametrize("options", [{"gradient_accumulation_steps": 2}, {"jit_compile": True}])
-def test_two_lines_change_no_result(options):
-    assert_same(train(2, **options), train(**options))
+def test_two_lines_change_no_result(two_workers, options):
+    with divided():
+        together = train(2, **options)
+    assert_same(together, train(**options))
 
 
-def test_a_loader_and_batch_norm(image_folder):
-    """Every rank ends with the same statistics, though one has an empty part of the last batch."""
-    results = train(2, data=loader(image_folder), extra=[keras.layers.BatchNormalization()])
-    assert all(np.isfinite(np.array(result)).all() for result in results)
+def test_a_loader_with_batch_norm_and_dropout(two_workers, image_folder):
+    with divided() as plans:
+        together = train(2, data=loader(image_folder, 10), extra=normalised_and_dropped())
+    assert_same(together, train(data=loader(image_folder, 10).to_tf_dataset(), extra=normalised_and_dropped()))
+    for plan in plans:  # the second comes of a trace for any batch size
+        assert "Conv2DBackpropFilter" in {operation.type for operation in plan.rules}
 
 
-def test_a_missing_line_is_refused():
-    def loop(model, dataset, updater):
-        updater.apply(model.get_weights(), model.trainable_weights)
+def test_a_validation_loop_sees_all_samples(two_workers):
+    class Validation:
+        @ours.distributed_step
+        def step(self, images, labels):
+            logits = model(images)
+            if tf.reduce_sum(labels) >= 0:  # for AutoGraph
+                auc.update_state(labels == 1, tf.sigmoid(logits[:, 1]))
+            return logits
 
-    with pytest.raises(ValueError, match=r"(?s)@distributed_step.*in loop"):
-        ours.multi_instance(2)(loop)(keras.Sequential(layers()), DATA, optimizer())
+    def validate(dataset, seen):
+        auc.reset_state()
+        for images, labels in dataset:
+            seen += [*model(images).numpy(), *Validation.step(validation, images, labels).numpy()]
+        return float(auc.result())
+
+    model, auc, validation, alone, together = keras.Sequential(layers()), keras.metrics.AUC(), Validation(), [], []
+    expected = tf.function(Validation.step.__wrapped__)
+    with divided():
+        found = ours.multi_instance(2)(validate)(DATA, together)
+    auc.reset_state()
+    for images, labels in DATA:
+        alone += [*model(images).numpy(), *expected(validation, images, labels).numpy()]
+    assert (found, len(together)) == (pytest.approx(float(auc.result())), 2 * 17)
+    assert_same(together, alone)
 
 
-def test_xla_refuses_a_step_that_reads_updated_weights():
-    from fastvision.train.tf.steps import synchronised
+def test_plain_variables_and_a_tape_around_the_step(two_workers):
+    def outcome(mark):
+        weights = tf.Variable(tf.ones((3, 1)))
 
-    model, updater = keras.Sequential(layers()), optimizer()
+        @mark
+        @tf.function
+        def error(images):
+            return tf.reduce_mean((images @ weights - 1) ** 2)
 
-    def step(images):
-        updater.apply([tf.ones_like(weight) for weight in model.trainable_weights], model.trainable_weights)
-        return model(images)
+        @mark
+        @tf.function
+        def descend(images):
+            with tf.GradientTape() as tape:
+                value = error(images)
+            weights.assign_sub(0.1 * tape.gradient(value, weights))
+            return error(images)
 
-    with pytest.raises(ValueError, match="jit_compile=False"):
-        synchronised(step, None, jit_compile=True)(tf.constant(X))
+        with tf.GradientTape() as tape:
+            value = error(X)
+        return tape.gradient(value, weights), descend(X), weights
+
+    with ours.data_parallel(2), divided():
+        together = outcome(ours.distributed_step)
+    assert_same(together, outcome(lambda step: step))
+
+
+def test_a_loop_with_no_marked_step_is_right_and_warned_of(two_workers):
+    with pytest.warns(UserWarning, match="no @distributed_step"), ours.data_parallel(2):
+        assert ours.multi_instance(2)(lambda dataset: sum(len(labels) for _, labels in dataset))(DATA) == 17
 
 
 @pytest.fixture(scope="module")
@@ -114,15 +161,37 @@ def test_replicas(strategy, iterate, options):
 
 
 def test_replicas_with_a_loader_batch_norm_and_dropout(strategy, image_folder):
-    model = keras.Sequential(layers(keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)))
-    seed = np.array(model.layers[2].seed_generator.state)
-    by_for(
-        ours.replicated_step(strategy, model, optimizer(), loss()),
-        ours.distribute_dataset(strategy, loader(image_folder)),
-    )
-    assert all(np.isfinite(weight).all() for weight in model.get_weights())
-    assert np.array(model.layers[1].moving_mean).any()
-    assert (np.array(model.layers[2].seed_generator.state) - seed).tolist() == [0, 2]
+    model, updater = keras.Sequential(layers(*normalised_and_dropped())), optimizer()
+    step, batches = ours.replicated_step(strategy, model, updater, loss()), loader(image_folder, 11)
+    with divided():
+        for _ in range(2):
+            by_for(step, ours.distribute_dataset(strategy, batches))
+    _, _, *expected = train(data=loader(image_folder, 11).to_tf_dataset(), extra=normalised_and_dropped())
+    assert_same([*model.weights, *updater.variables], expected)
+
+
+@pytest.mark.parametrize("is_mirrored", [True, False])
+def test_a_mean_gets_the_loss_even_if_that_is_no_mean_over_samples(strategy, is_mirrored):
+    @tf.function
+    def epoch(batches):
+        for batch in batches:
+            step(batch)
+        return mean.result()
+
+    strategy = strategy if is_mirrored else ours.get_strategy()
+    ignoring = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=0)
+    data = tf.data.Dataset.from_tensor_slices((X, Y, WEIGHTS)).batch(7)
+    alone = keras.Sequential(layers())
+    alone.compile(optimizer(), ignoring)
+    (expected,) = alone.fit(data, verbose=0).history["loss"]
+    model, mean = keras.Sequential(layers()), keras.metrics.Mean()
+    step = ours.replicated_step(strategy, model, optimizer(), ignoring, [mean])
+    assert_same([epoch(ours.distribute_dataset(strategy, data)), *model.weights], [expected, *alone.weights])
+
+
+def test_an_unbatched_dataset_is_refused(strategy):
+    with pytest.raises(ValueError, match="batch"):
+        ours.distribute_dataset(strategy, tf.data.Dataset.range(3))
 
 
 def test_a_step_by_hand_keeps_batch_norm_finite_on_an_empty_replica(strategy):
@@ -168,3 +237,12 @@ def test_a_step_by_hand_with_labels_for_each_pixel(strategy, tmp_path):
         assert_same([*restored[0].weights, *restored[1].variables], [*model.weights, *updater.variables], atol=0)
     with pytest.raises(ValueError, match="another model"):
         ours.restore_checkpoint(tmp_path / "saved", keras.Sequential(layers()))
+
+
+@pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="install Debian's dataset-fashion-mnist")
+def test_the_mirrored_example_learns(tmp_path):
+    example = Path(__file__).parents[1] / "examples" / "fashion_mnist_mirrored.py"
+    arguments = FASHION_MNIST, "--samples", "4000", "--epochs", "1", "--checkpoint", tmp_path / "saved"
+    output = subprocess.run([sys.executable, example, *arguments], capture_output=True, text=True, check=True).stdout
+    assert float(re.search(r"accuracy ([\d.]+)%", output)[1]) > 65
+    assert (tmp_path / "saved").exists()

@@ -96,6 +96,8 @@ def run_fit(
     cores_per_process: int | None,
 ) -> keras.callbacks.History:
     """Calls `fit(**options)`, a method of the model, with its steps divided."""
+    if isinstance(options["x"], Loader):
+        options = options | {"shuffle": False}  # or Keras warns that it cannot shuffle a dataset
     with _divided(model, options, {"x": "train", "validation_data": "test"}, num_processes, cores_per_process) as own:
         return fit(**own)
 

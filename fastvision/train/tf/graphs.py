@@ -59,11 +59,12 @@ class Dataflow:
         self.captures: dict[str, tf.Tensor] = {
             inside.name: outside
             for inside, outside in zip(function.inputs[count:], function.captured_inputs, strict=True)
+            if inside.op.type == "Placeholder"  # a small one is captured as a constant
         }
         self.inputs: dict[tf.Operation, list[tf.Tensor]] = {}
         self._constants: set[tf.Operation] = set()
         originals: dict[str, tf.Tensor] = {}
-        for operation in function.graph.get_operations():
+        for operation in _in_order(function.graph):
             inputs = [originals.get(tensor.name, tensor) for tensor in operation.inputs]
             if operation.type in _COPIES and all(tensor.shape.is_fully_defined() for tensor in inputs):
                 originals.update(zip((output.name for output in operation.outputs), inputs, strict=True))
@@ -116,6 +117,19 @@ class Dataflow:
         return copies[tensor.name]
 
 
+def _in_order(graph: tf.Graph) -> list[tf.Operation]:
+    """In the order of their making, but each after its inputs: a loop's gradient gives the loop new ones."""
+    ordered: dict[tf.Operation, None] = {}
+    waiting = graph.get_operations()[::-1]
+    while waiting:
+        missing = [tensor.op for tensor in waiting[-1].inputs if tensor.op not in ordered]
+        if missing:
+            waiting += missing
+        else:
+            ordered[waiting.pop()] = None
+    return list(ordered)
+
+
 def _reads_static_shapes(operation: tf.Operation) -> bool:
     return operation.type in _SHAPE_READERS and all(tensor.shape.is_fully_defined() for tensor in operation.inputs)
 
@@ -166,7 +180,7 @@ def _flattened(function: Function) -> Function:
 def _copy_graph(graph: tf.Graph, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """Inlines calls, and works out shapes and axes, many of which gradients leave to be computed when they run."""
     copies = dict(zip((placeholder.name for placeholder in graph.inputs), inputs, strict=True))
-    for operation in graph.get_operations():
+    for operation in _in_order(graph):
         if operation.type in ("Placeholder", "NoOp"):
             continue
         own = [copies[tensor.name] for tensor in operation.inputs]

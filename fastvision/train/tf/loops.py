@@ -50,6 +50,7 @@ class distributed_step(Generic[Arguments, Result]):
         scope = current_scope()
         if scope is None or scope.replicas is None:
             return self._step(*args, **kwargs)
+        scope.step_calls += 1
         if self not in scope.steps:
             is_traced = isinstance(self._step, tf.types.experimental.PolymorphicFunction)
             function = self._step if is_traced else tf.function(self._step)
@@ -120,8 +121,9 @@ def multi_instance(
 
                 if scope.cluster and scope.cluster.place.rank:
                     quiet.enter_context(redirect_stdout(quiet.enter_context(open(os.devnull, "w"))))
+                calls = scope.step_calls
                 result = function(*map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
-                if scope.replicas and not scope.steps:
+                if scope.replicas and scope.step_calls == calls:
                     warnings.warn(
                         "The function called no @distributed_step, so its loop ran in one process.", stacklevel=2
                     )

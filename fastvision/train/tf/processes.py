@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
-from multiprocessing.connection import Connection
 
 import numpy as np
 import tensorflow as tf
@@ -22,7 +21,6 @@ from fastvision.train.tf.values import Layout, Value
 from fastvision.train.tf.worker import Load, PortableTask, Run, Slot, Unload, WorkerStage
 
 _ALIGNMENT = 64  # TensorFlow's
-_POLL_SECONDS = 0.1
 
 # What "auto" reckons with. It times nothing, so that a seeded run always rounds the same way.
 _SECONDS_A_MULTIPLICATION = 2.5e-11
@@ -43,37 +41,36 @@ class Processes(Replicas):
     """
 
     def __init__(self, size: int, cores_per_process: int | None, resources: ExitStack, is_optional: bool) -> None:
-        self.size, self._cores_per_process = size, cores_per_process
-        self._resources, self._is_optional = resources, is_optional
-        self._pipes: list[Connection] = []
-        self._unanswered: list[int] = []
-        self._unused_programs: list[tuple[int, int]] = []  # each one's number, and that of its workers
+        self._size, self._cores_per_process, self._is_optional = size, cores_per_process, is_optional
+        self._memory_file, self._memory_size = resources.enter_context(anonymous_file()), 0
+        self._workers = resources.enter_context(ExitStack())
+        self._loads: dict[int, list[Load]] = {}  # what each program that the workers have was made from
+        self._unused_programs: list[int] = []
         self._numbers = count()
-        self._memory_size = 0
-        self._is_broken = False
+        self._is_ready = False
         if not is_optional:
             self._start()  # they import TensorFlow while the caller traces
 
     def _start(self) -> None:
-        enter = self._resources.enter_context
-        self._memory_file = enter(anonymous_file())
-        pairs = [[enter(end) for end in multiprocessing.Pipe()] for _ in range(self.size)]
-        theirs = [end.fileno() for _, end in pairs]
-        serve = partial(
-            worker.serve, theirs, self._memory_file.fileno(), tf.config.optimizer.get_experimental_options()
-        )
-        self._job = enter(
+        """Also in place of workers that Ctrl-C has left in the middle of a request."""
+        self._workers.close()
+        pairs = [[self._workers.enter_context(end) for end in multiprocessing.Pipe()] for _ in range(self._size)]
+        memory, theirs = self._memory_file.fileno(), [end.fileno() for _, end in pairs]
+        self._job = self._workers.enter_context(
             launch.start(
-                serve,
-                self.size,
+                partial(worker.serve, theirs, memory, tf.config.optimizer.get_experimental_options()),
+                self._size,
                 cores_per_process=self._cores_per_process,
-                descriptors=[self._memory_file.fileno(), *theirs],
+                descriptors=[memory, *theirs],
                 inherit_state=False,
             )
         )
-        self._pipes, self._unanswered = [own for own, _ in pairs], [0] * self.size
+        self._pipes = [own for own, _ in pairs]
         for _, end in pairs:
             end.close()  # so that a write to ended workers fails, and does not wait
+        for requests in self._loads.values():
+            self._exchange(requests)
+        self._is_ready = True
 
     def pays_off(self, plan: Plan) -> bool:
         """See `Replicas.pays_off`."""
@@ -87,23 +84,22 @@ class Processes(Replicas):
         exchanged = [plan.tensors[value.name] for stage in plan.stages for value in (*stage.sent, *stage.returned)]
         exchange = sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in exchanged)
         cost = (len(plan.stages) - 1) * _SECONDS_A_STAGE + exchange * _SECONDS_A_BYTE_EXCHANGED
-        return plan.batch_size >= self.size and work * _SHARE_SAVED > cost
+        return plan.batch_size >= self._size and work * _SHARE_SAVED > cost
 
     def load(self, plan: Plan, jit_compile: bool) -> Program:
         """See `Replicas.load`."""
-        if not self._pipes:
-            self._start()
         while self._unused_programs:
-            number, workers = self._unused_programs.pop()
-            self.request([Unload(number)] * workers)
+            number = self._unused_programs.pop()
+            self.request([Unload(number)] * len(self._loads[number]))
+            del self._loads[number]
         number = next(self._numbers)
-        parts = [rows for rows in split_evenly(range(plan.batch_size), self.size) if rows]
+        parts = [rows for rows in split_evenly(range(plan.batch_size), self._size) if rows]
         slots, size = _allocate(plan, parts)
         self._memory_size = max(self._memory_size, size)  # programs run one at a time, so they share it
         self._memory_file.truncate(self._memory_size)
         portable = {
-            rows: [PortableTask.of(tasks.replica_task(plan, stage.replica, rows)) for stage in plan.stages]
-            for rows in set(map(len, parts))
+            length: [PortableTask.of(tasks.replica_task(plan, stage.replica, length)) for stage in plan.stages]
+            for length in set(map(len, parts))
         }
         requests = []
         for replica, rows in enumerate(parts):
@@ -114,42 +110,34 @@ class Processes(Replicas):
                     {value: slots[value][replica] for value in stage.returned},
                     stage.replica.released,
                 )
-                for stage, task in zip(plan.stages, portable[len(parts[replica])], strict=True)
+                for stage, task in zip(plan.stages, portable[len(rows)], strict=True)
             ]
             requests.append(Load(number, stages, size, jit_compile))
         self.request(requests)
+        self._loads[number] = requests
         program = _ProcessProgram(self, number, plan, parts, slots, mmap.mmap(self._memory_file.fileno(), size))
-        weakref.finalize(program, self._unused_programs.append, (number, len(parts)))
+        weakref.finalize(program, self._unused_programs.append, number)
         return program
 
     def request(self, requests: Sequence[Load | Run | Unload]) -> None:
-        """Sends one to each of the first workers, without waiting for the answers."""
-        if self._is_broken:
-            raise RuntimeError("A message to the worker processes was interrupted. Start the training again.")
-        self._is_broken = True
-        for replica, request in enumerate(requests):
-            try:
-                self._pipes[replica].send(request)
-            except ConnectionError:
-                self._job.check(timeout=10)
-                raise
-            self._unanswered[replica] += 1
-        self._is_broken = False
+        """Gives one to each of the first workers, waits for all, and raises an error that an operation raised."""
+        if not self._is_ready:
+            self._start()
+        self._is_ready = False
+        answers = self._exchange(requests)
+        self._is_ready = True
+        for error in filter(None, answers):
+            raise error
 
-    def wait(self) -> tf.errors.OpError | None:
-        """Waits until all requests are answered, and returns an error that an operation raised, if any did."""
-        error = None
-        for replica, pipe in enumerate(self._pipes):
-            while self._unanswered[replica]:
-                while not pipe.poll(_POLL_SECONDS):
-                    self._job.check()
-                try:
-                    error = pipe.recv() or error
-                except (EOFError, ConnectionError):
-                    self._job.check(timeout=10)
-                    raise
-                self._unanswered[replica] -= 1
-        return error
+    def _exchange(self, requests: Sequence[Load | Run | Unload]) -> list[tf.errors.OpError | None]:
+        pipes = self._pipes[: len(requests)]
+        try:
+            for pipe, request in zip(pipes, requests, strict=True):
+                pipe.send(request)
+            return [pipe.recv() for pipe in pipes]
+        except (EOFError, ConnectionError):  # when one worker ends, the launcher ends them all
+            self._job.check(timeout=10)
+            raise
 
 
 def _allocate(plan: Plan, parts: Sequence[range]) -> tuple[dict[Value, list[Slot]], int]:
@@ -187,7 +175,6 @@ class _ProcessProgram(Program):
         }
 
     def run(self, stage: int, sent: Mapping[Value, tf.Tensor]) -> None:
-        self._processes.wait()  # a load, or a step that Ctrl-C has abandoned, may still use the memory
         batch = range(self._plan.batch_size)
         for value, tensor in sent.items():
             whole = np.asarray(tensor)
@@ -197,8 +184,6 @@ class _ProcessProgram(Program):
             for rows, array in zip(self._parts, self._sent[value], strict=True):
                 np.copyto(array, whole[slice_for(rows, batch, len(whole))])
         self._processes.request([Run(self._number, stage)] * len(self._parts))
-        if error := self._processes.wait():
-            raise error
 
     def collect(self, values: Sequence[Value]) -> list[tf.Tensor]:
         return [tf.cast(self._joined(value), self._plan.tensors[value.name].dtype) for value in values]

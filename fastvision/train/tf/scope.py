@@ -24,6 +24,7 @@ class Scope:
     replicas: Replicas | None  # None if the work stays with the caller
     counts: tuple[launch.ProcessCount, int | None]  # as they were asked for
     steps: dict[object, ParallelStep] = field(default_factory=dict)  # of the `distributed_step`s that have run in it
+    step_calls: int = 0
 
     @property
     def cluster(self) -> Cluster | None:

@@ -14,12 +14,12 @@ from fastvision.train.tf import checking, graphs, private, tasks
 from fastvision.train.tf.collectives import Cluster, digest
 from fastvision.train.tf.partition import Plan
 from fastvision.train.tf.replicas import DeviceProgram, Devices, Program, Replicas
-from fastvision.train.tf.values import Layout, Value
+from fastvision.train.tf.values import Layout, Task, Value
 
 MOST_SIGNATURES = 32  # each costs a trace, and memory on every replica
 
 _TENSORS = tf.Tensor, tf.RaggedTensor, tf.SparseTensor, np.ndarray, np.generic
-_one_step_at_a_time = threading.RLock()  # steps share the replicas' pipes and memory
+_one_step_at_a_time = threading.Lock()  # steps share the replicas' pipes and memory
 _this_thread = threading.local()
 
 
@@ -106,6 +106,8 @@ class ParallelStep:
         call = _Call(args, kwargs)
         if not tf.executing_eagerly():
             return self._run_from_graph(call)
+        if _one_step_at_a_time.locked():  # waiting would hang a step that calls another through tf.py_function
+            return call.bind(self._undivided)(*call.tensors)
         with _one_step_at_a_time:
             return self._run(call)
 
@@ -172,11 +174,12 @@ class ParallelStep:
                     stacklevel=1,
                 )
             return call.bind(self._undivided) if self._jit_compile else traced
+        caller_tasks = [tasks.caller_task(plan, stage.caller, seeds) for stage in plan.stages]
         if shards and isinstance(self._replicas, Devices):
             program: Program = self._replicas.load(plan, self._jit_compile, shards.own_rows)
         else:
             program = self._replicas.load(plan, self._jit_compile)
-        runner = _Runner(traced, plan, program, seeds)
+        runner = _Runner(traced, plan, caller_tasks, program)
         if plan.rules and not self._is_checked and not shards:
             runner.check, self._is_checked = checking.ForwardCheck(plan), True
         return runner
@@ -185,9 +188,8 @@ class ParallelStep:
 class _Runner:
     """Runs a plan's stages in turn."""
 
-    def __init__(self, traced: graphs.Function, plan: Plan, program: Program, seeds: tasks.Seeds) -> None:
-        self._traced, self._plan, self._program = traced, plan, program
-        self._tasks = [tasks.caller_task(plan, stage.caller, seeds) for stage in plan.stages]
+    def __init__(self, traced: graphs.Function, plan: Plan, caller_tasks: list[Task], program: Program) -> None:
+        self._traced, self._plan, self._tasks, self._program = traced, plan, caller_tasks, program
         self.check: checking.ForwardCheck | None = None
 
     def __call__(self, *arguments: tf.Tensor) -> Any:
