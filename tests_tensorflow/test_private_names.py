@@ -74,6 +74,10 @@ def test_functions_and_their_graphs():
     assert private.called_graph(call).outputs[0].op.inputs[0].op.type == "Neg"
 
 
+def test_a_view_of_a_tensor():
+    assert private.array_view(tf.constant(2, tf.bfloat16)).astype(float).tolist() == 2
+
+
 def test_constants_in_a_graph():
     with tf.Graph().as_default():
         assert private.constant_value(tf.math.floormod(tf.constant([5, -1]), 4)).tolist() == [1, 3]

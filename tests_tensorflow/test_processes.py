@@ -83,4 +83,4 @@ def test_auto_starts_workers_only_for_a_step_that_gains_by_them(monkeypatch):
     large = keras.Sequential([keras.layers.Conv2D(32, 3), keras.layers.Conv2D(32, 3), keras.layers.GlobalAvgPool2D()])
     large.compile("sgd", "mse")
     with pytest.raises(Started):
-        fit(large, np.zeros((256, 64, 64, 3), np.float32), np.zeros(256), batch_size=256, num_processes="auto")
+        fit(large, np.zeros((256, 64, 64, 3), np.float32), np.zeros((256, 32)), batch_size=256, num_processes="auto")

@@ -39,8 +39,8 @@ class ForwardCheck:
             self._sent.update((Value(value.name), tensor) for value, tensor in sent.items())
         if stage != self._last_stage:
             return
-        expected = [np.asarray(tensor, np.float64) for tensor in self._undivided()]
-        found = [np.asarray(tensor, np.float64) for tensor in program.collect(self._values)]
+        expected = [tf.cast(tensor, tf.float64).numpy() for tensor in self._undivided()]
+        found = [tf.cast(tensor, tf.float64).numpy() for tensor in program.collect(self._values)]
         is_coarse = any(operation.outputs[0].dtype in (tf.float16, tf.bfloat16) for operation in self._plan.rules)
         if not all(np.isfinite(array).all() for array in (*expected, *found)):
             return

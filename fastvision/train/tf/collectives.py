@@ -10,6 +10,7 @@ import tensorflow as tf
 import xxhash
 
 from fastvision import ranks
+from fastvision.train.tf import private
 
 Item = TypeVar("Item")
 
@@ -26,7 +27,7 @@ def this_cluster() -> "Cluster":
 def digest(tensors: Iterable[tf.Tensor]) -> int:
     """A hash of the tensors' shapes and contents."""
     hasher = xxhash.xxh3_64()
-    for part in map(np.asarray, tf.nest.flatten(list(tensors), expand_composites=True)):
+    for part in map(private.array_view, tf.nest.flatten(list(tensors), expand_composites=True)):
         hasher.update(str(part.shape).encode())
         hasher.update(repr(part.tolist()).encode() if part.dtype.kind in "OS" else np.ravel(part).view(np.uint8).data)
     return hasher.intdigest()

@@ -97,7 +97,14 @@ def call_flat(function: tf.types.experimental.ConcreteFunction, inputs: Sequence
 
 def called_graph(call: tf.Operation) -> tf.Graph:
     """The body, with `inputs` and `outputs`, of the function that a PartitionedCall runs."""
-    return function_def_to_graph.function_def_to_graph(context.context().get_function_def(call.get_attr("f").name))
+    definition = context.context().get_function_def(call.get_attr("f").name)
+    with tf.init_scope():  # where it finds the functions that this one names
+        return function_def_to_graph.function_def_to_graph(definition, propagate_device_spec=True)
+
+
+def array_view(tensor: tf.Tensor) -> np.ndarray:
+    """An eager tensor's elements, to read. `numpy()` would copy them, and `np.asarray` fails for a bfloat16 scalar."""
+    return np.asarray(tensor._numpy())
 
 
 def constant_value(tensor: tf.Tensor) -> np.ndarray | None:

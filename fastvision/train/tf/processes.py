@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from fastvision.memory import anonymous_file
 from fastvision.train import launch
-from fastvision.train.tf import tasks, worker
+from fastvision.train.tf import private, tasks, worker
 from fastvision.train.tf.partition import Plan
 from fastvision.train.tf.replicas import Program, Replicas, slice_for, split_evenly
 from fastvision.train.tf.rules import multiplications
@@ -177,7 +177,7 @@ class _ProcessProgram(Program):
     def run(self, stage: int, sent: Mapping[Value, tf.Tensor]) -> None:
         batch = range(self._plan.batch_size)
         for value, tensor in sent.items():
-            whole = np.asarray(tensor)
+            whole = private.array_view(tensor)
             if value.layout is Layout.WHOLE:
                 np.copyto(self._sent[value][0], whole)
                 continue

@@ -34,7 +34,7 @@ def distribute_dataset(
     else:
         _check_batched(data)
         dataset = _part_of_machine(data, cluster) if cluster else data
-    replicas = len(strategy.extended.worker_devices)
+    replicas = _local_replicas(strategy)
 
     def parts(*fields: tf.Tensor) -> tf.data.Dataset:
         return tf.data.Dataset.range(replicas).map(lambda replica: _part(fields, tf.cast(replica, tf.int32), replicas))
@@ -42,8 +42,13 @@ def distribute_dataset(
     return strategy.distribute_datasets_from_function(lambda _: dataset.flat_map(parts))
 
 
+def _local_replicas(strategy: tf.distribute.Strategy) -> int:
+    """The default strategy has one, but names no device."""
+    return len(strategy.extended.worker_devices) if strategy.num_replicas_in_sync > 1 else 1
+
+
 def _cluster_of(strategy: tf.distribute.Strategy) -> Cluster | None:
-    spans_machines = strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
+    spans_machines = strategy.num_replicas_in_sync > _local_replicas(strategy)
     return clusters.join() if spans_machines and ranks.current_place().world_size > 1 else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from fastvision.train.launch import Rank
-from fastvision.train.tf import graphs
+from fastvision.train.tf import graphs, private
 from fastvision.train.tf.values import Task, Value
 
 
@@ -106,7 +106,7 @@ class _LoadedStage:
         values.update(self._sent)
         self._task.run(values)
         for value, array in self._returned.items():
-            np.copyto(array, np.asarray(values[value]))
+            np.copyto(array, private.array_view(values[value]))
         for value in self._released:
             del values[value]
 
