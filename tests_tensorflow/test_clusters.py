@@ -125,7 +125,9 @@ def test_two_hosts(image_folder, tmp_path):
     with two_hosts() as hosts, ExitStack() as cleanup:
         addresses, jobs = ",".join(address for _, address in hosts), []
         for rank, (prefix, _) in enumerate(hosts):
-            jobs.append(start(code, tmp_path / str(rank), image_folder, addresses, rank, command=[*prefix, sys.executable]))
+            jobs.append(
+                start(code, tmp_path / str(rank), image_folder, addresses, rank, command=[*prefix, sys.executable])
+            )
             cleanup.callback(jobs[-1].kill)
         assert [finish(job).count("a callback ran") for job in jobs] == [2, 0]
     expected, replicated = programs(image_folder, keras.Model.fit), compiled()

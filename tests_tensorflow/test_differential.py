@@ -246,7 +246,9 @@ def run_program(seed, train):
     model.compile(optimizer, loss, metrics=metrics, steps_per_execution=pick("steps", [1, 1, 2]))
 
     effects = []
-    recording = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: effects.extend([step, logs["loss"]]))
+    recording = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda step, logs: effects.extend([step, logs["loss"]])
+    )
     data, options = pick("input", INPUTS)(x, y, effects)
     callbacks = [pick("callback", CALLBACKS)(loss), recording]
     history = train(model, *data, epochs=3, shuffle=False, verbose=0, callbacks=callbacks, **options)

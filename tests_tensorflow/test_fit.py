@@ -60,13 +60,12 @@ def test_a_loader_with_class_weights_between_two_stock_fits(image_folder):
     options = {"class_weight": {0: 3, 1: 1, 2: 0.5}, "verbose": 0}
     for model in (alone, together):
         model.fit(X, Y, shuffle=False, verbose=0)
-    attributes = set(vars(together))
     training, validation = loader(image_folder), loader(image_folder, 5)
     alone.fit(training.to_tf_dataset(), validation_data=validation.to_tf_dataset(), epochs=2, **options)
     with divided():
         fit(together, loader(image_folder), loader(image_folder, 5), num_processes=2, max_epochs=2, **options)
     assert_same_training(together, alone)
-    assert set(vars(together)) == attributes
+    assert vars(together).keys() == vars(alone).keys()
     for model in (alone, together):
         model.fit(X, Y, shuffle=False, verbose=0)
     assert_same_training(together, alone)
@@ -99,7 +98,11 @@ def test_an_unseeded_shuffle_of_a_generator_gives_each_sample_once():
 def test_several_inputs_and_outputs_with_text_masks_and_a_recurrent_layer():
     def trained(train):
         keras.utils.set_random_seed(0)
-        image, words, extra = keras.Input((6, 6, 3)), keras.Input((3,), dtype="string"), keras.Input((1,), optional=True)
+        image, words, extra = (
+            keras.Input((6, 6, 3)),
+            keras.Input((3,), dtype="string"),
+            keras.Input((1,), optional=True),
+        )
         numbers = keras.layers.StringLookup(vocabulary=["a", "b"], mask_token="")(words)
         text = keras.layers.GRU(2)(keras.layers.Embedding(4, 3, mask_zero=True)(numbers))
         both = keras.layers.Concatenate()([keras.layers.Flatten()(keras.layers.Conv2D(2, 3)(image)), text])
@@ -107,7 +110,9 @@ def test_several_inputs_and_outputs_with_text_masks_and_a_recurrent_layer():
         model = keras.Model([image, words, extra], {name: keras.layers.Dense(3)(both) for name in ("kind", "size")})
         model.compile(optimizer(), {"kind": loss(), "size": "mae"}, loss_weights={"kind": 1, "size": 0.3})
         texts = tf.constant([["a", "b", ""], ["c", "", ""]] * 8)
-        train(model, [X[:16], texts, None], {"kind": Y[:16], "size": X[:16, 0, 0]}, batch_size=8, shuffle=False, verbose=0)
+        train(
+            model, [X[:16], texts, None], {"kind": Y[:16], "size": X[:16, 0, 0]}, batch_size=8, shuffle=False, verbose=0
+        )
         return model
 
     with divided():
@@ -192,7 +197,9 @@ def test_evaluate_and_predict_take_a_loader(image_folder, processes):
     scores = keras.Model.evaluate(model, loader(image_folder, 10).to_tf_dataset(), verbose=0, return_dict=True)
     outputs = keras.Model.predict(model, loader(image_folder, 10).to_tf_dataset(), verbose=0)
     assert model.evaluate(loader(image_folder, 10), return_dict=True, **options) == pytest.approx(scores, 1e-5)
-    assert evaluate(model, loader(image_folder, 10), **options) == pytest.approx([scores["loss"], scores["accuracy"]], 1e-5)
+    assert evaluate(model, loader(image_folder, 10), **options) == pytest.approx(
+        [scores["loss"], scores["accuracy"]], 1e-5
+    )
     assert_same([model.predict(loader(image_folder, 10), **options)], [outputs])
     assert_same([predict(model, loader(image_folder, 10), **options)], [outputs])
     assert evaluate(model, X, Y, **options) == pytest.approx(keras.Model.evaluate(model, X, Y, verbose=0), 1e-5)
@@ -213,7 +220,9 @@ def test_predict_keeps_each_path_beside_its_output(image_folder, tmp_path, proce
     for damaged in list(expected)[:4]:  # a whole batch, and one more
         with open(damaged, "r+b") as file:
             file.truncate(30)
-    outputs, paths = predict(model, Loader(files, 3, on_error="drop", max_skipped=1), num_processes=processes, verbose=0)
+    outputs, paths = predict(
+        model, Loader(files, 3, on_error="drop", max_skipped=1), num_processes=processes, verbose=0
+    )
     assert paths == list(expected)[4:]
     assert_same(outputs, map(expected.get, paths))
 

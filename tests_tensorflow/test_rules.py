@@ -33,7 +33,9 @@ BY_ROWS = {
     "reductions": lambda x: tf.reduce_max(x, 1) + tf.reduce_mean(x, -1) * tf.reduce_sum(x, (1, 2))[:, None],
     "statistics of the batch": lambda x: (x - tf.reduce_mean(x, 0)) / tf.math.reduce_std(x) + tf.reduce_sum(x, (0, 2)),
     "slices": lambda x: x[:, ::-1, 1] + x[..., 2] + x[0:4, None, 3, 0] + tf.slice(x, [0, 1, 0, 0], [-1, 1, 4, 4])[:, 0],
-    "joins": lambda x: tf.concat([*tf.split(x, [1, 3], 2)[::-1], *tf.split(x, 2, -2), tf.stack(tf.unstack(x, axis=1), 2)], 2),
+    "joins": lambda x: tf.concat(
+        [*tf.split(x, [1, 3], 2)[::-1], *tf.split(x, 2, -2), tf.stack(tf.unstack(x, axis=1), 2)], 2
+    ),
     "reorders": lambda x: tf.transpose(tf.reverse(x, [1]), [0, 3, 1, 2]) * tf.roll(x, 1, 2) + tf.cumsum(x, 3),
     "reshapes": lambda x: tf.squeeze(tf.reshape(tf.reshape(x, [-1, 4]) @ MATRIX, [4, 1, 64]), 1),
     "repeats": lambda x: tf.repeat(x, 2, 1) * tf.tile(x, [1, 2, 1, 1]) + tf.broadcast_to(x[:, :1], [4, 8, 4, 4]),
@@ -44,7 +46,9 @@ BY_ROWS = {
     "volumes": lambda x: tf.nn.avg_pool3d(tf.nn.conv3d(volume(x), KERNEL[None], [1] * 5, "SAME"), 2, 2, "SAME"),
     "resizes": lambda x: sum(tf.image.resize(x, (6, 6), how) for how in ("bilinear", "nearest", "bicubic", "lanczos3")),
     "depth": lambda x: tf.nn.depth_to_space(tf.nn.depthwise_conv2d(x, KERNEL, [1] * 4, "SAME"), 2),
-    "labels": lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits(labels_of(x), x)[..., None] * tf.one_hot(labels_of(x), 4),
+    "labels": lambda x: (
+        tf.nn.sparse_softmax_cross_entropy_with_logits(labels_of(x), x)[..., None] * tf.one_hot(labels_of(x), 4)
+    ),
     "a nested function": tf.function(lambda x: tf.tanh(x) * x[:, :1], input_signature=[tf.TensorSpec([None, 4, 4, 4])]),
 }
 
@@ -52,7 +56,9 @@ ACROSS_ROWS = {
     "reductions": lambda x: x * tf.reduce_max(x, 0) + tf.reduce_prod(x, -4) + tf.cast(tf.argmax(x, 0), x.dtype),
     "slices": lambda x: x[::-1] * x[1] + x[None, 2] + x[:, 0, 0, 0][..., ::-1] + tf.concat([x[1:], x[:1]], 0),
     "reorders": lambda x: tf.transpose(x) * tf.reverse(x, [0]) + tf.roll(x, 1, 0) * tf.cumsum(x) + tf.nn.softmax(x, 0),
-    "joins": lambda x: tf.stack(tf.unstack(x)[::-1]) * tf.concat(tf.split(x, 2)[::-1], 0) + tf.tile(x, [2, 1, 1, 1])[2:6],
+    "joins": lambda x: (
+        tf.stack(tf.unstack(x)[::-1]) * tf.concat(tf.split(x, 2)[::-1], 0) + tf.tile(x, [2, 1, 1, 1])[2:6]
+    ),
     "gathers": lambda x: tf.gather(x, ORDER) * tf.gather(x, ORDER, axis=2) + tf.gather(MATRIX, labels_of(x)),
     "gathers by row": lambda x: tf.gather(x, labels_of(x), batch_dims=3) + tf.math.top_k(x, 2).values[..., 1],
     "similarities": lambda x: tf.matmul(x[:, 0, 0], x[:, 1, 1], False, True) + tf.einsum("abcd,ebcd->ae", x, x),
