@@ -15,7 +15,6 @@ from fastvision.image.limits import TooLargeError, check_size
 from fastvision.image.plan import Box, Plan, band_boxes
 
 MODES = {1: "L", 3: "RGB"}
-_TO_RGB = {"L": cv2.COLOR_GRAY2RGB, "RGBA": cv2.COLOR_RGBA2RGB}
 
 
 def pixels_of(image: Image.Image) -> Pixels:
@@ -103,10 +102,8 @@ def decode_rgb(data: bytes, name: str) -> tuple[Pixels, dict[Any, Any]]:
     """
     with opened(data, name) as image:
         if rows := png.decode_rows(image, data):
-            if rows.raw_mode == "RGB":
-                return rows.pixels(image.width), image.info
-            if rows.raw_mode in _TO_RGB and "transparency" not in image.info:
-                return cv2.cvtColor(rows.pixels(image.width), _TO_RGB[rows.raw_mode]), image.info  # type: ignore[return-value]
+            if (rgb := rows.rgb(image)) is not None:
+                return rgb, image.info
             image = rows.image(image)
         elif _is_plain_webp(image):
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)

@@ -11,7 +11,8 @@ import numpy as np
 from isal import igzip_lib, isal_zlib
 from PIL import Image
 
-from fastvision.image.kernels.unfilter import unfilter
+from fastvision.image.kernels.common import Pixels
+from fastvision.image.kernels.unfilter import expand_to_rgb, unfilter
 
 _SIGNATURE_BYTES = 8
 _HEADER = struct.Struct(">I4sIIBB2xB")  # IHDR's length and name, then width, height, depth, colour type and interlacing
@@ -19,6 +20,7 @@ _CHUNK_START, _CHECKSUM = struct.Struct(">I4s"), struct.Struct(">I")
 _AFTER_HEADER = _SIGNATURE_BYTES + _HEADER.size + _CHECKSUM.size
 _SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # in a pixel, by colour type
 _LEFT_TO_PILLOW = (b"IHDR", b"acTL", b"fcTL", b"fdAT", b"DDAT")  # a second header, or an animation
+_GREYS = np.arange(256, dtype=np.uint8).repeat(4)
 _MIN_ROWS, _MIN_ROW_BYTES = 8, 16  # under these, the kernel's slack would outgrow the image
 
 
@@ -26,25 +28,38 @@ class Rows(NamedTuple):
     """A PNG file's pixels as it stores them.
 
     Args:
-        content: A row of bytes for each row of pixels, with slack after it.
+        content: A row of bytes for each row of pixels, perhaps with slack after it.
         raw_mode: Pillow's name for how they are packed.
     """
 
     content: np.ndarray
     raw_mode: str
 
-    def pixels(self, width: int) -> np.ndarray:
-        """A view of height x `width` x samples, for a `raw_mode` that has a letter and a byte for each sample."""
-        return self.content[:, : width * len(self.raw_mode)].reshape(len(self.content), width, -1)
+    def rgb(self, opened: Image.Image) -> Pixels | None:
+        """What `convert("RGB")` would give for the `opened` file; or None if that is left to Pillow."""
+        if self.raw_mode not in ("RGB", "RGBA", "L", "P") or "transparency" in opened.info:
+            return None
+        samples = self.content[:, : opened.width * len(self.raw_mode)].reshape(opened.height, opened.width, -1)
+        if self.raw_mode == "RGB":
+            return samples
+        if opened.palette is None:
+            return expand_to_rgb(samples, _GREYS)
+        colours = Image.frombytes("P", (256, 1), bytes(range(256)))
+        _copy_palette(opened, colours)
+        return expand_to_rgb(samples, np.frombuffer(colours.convert("RGBA").tobytes(), np.uint8))
 
     def image(self, opened: Image.Image) -> Image.Image:
         """What loading the `opened` file would give."""
-        stride = self.content.shape[1]
-        image = Image.frombytes(opened.mode, opened.size, self.content.data, "raw", self.raw_mode, stride)
-        if opened.palette:
-            image.putpalette(opened.palette.palette, opened.palette.rawmode or opened.palette.mode)
+        content = np.ascontiguousarray(self.content)
+        image = Image.frombytes(opened.mode, opened.size, content.data, "raw", self.raw_mode, content.shape[1])
+        _copy_palette(opened, image)
         image.info = opened.info
         return image
+
+
+def _copy_palette(opened: Image.Image, image: Image.Image) -> None:
+    if opened.palette:
+        image.putpalette(opened.palette.palette, opened.palette.rawmode or opened.palette.mode)
 
 
 def decode_rows(opened: Any, data: bytes) -> Rows | None:
@@ -61,7 +76,11 @@ def decode_rows(opened: Any, data: bytes) -> Rows | None:
     filtered = _inflated(parts.compressed, height * (row_bytes + 1))
     if filtered is None:
         return None
-    content = unfilter(np.frombuffer(filtered, np.uint8), height, row_bytes, max(pixel_bits // 8, 1))
+    stored = np.frombuffer(filtered, np.uint8)
+    if any(filtered[:: row_bytes + 1]):
+        content = unfilter(stored, height, row_bytes, max(pixel_bits // 8, 1))
+    else:  # no row has a filter, as is usual with a palette
+        content = stored.reshape(height, -1)[:, 1:]
     if not len(content):
         return None
     if parts.has_trailing_chunks:

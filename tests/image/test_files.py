@@ -173,7 +173,9 @@ def test_opencv_starts_no_threads(tmp_path):
         from fastvision.transforms import functional as F
         from tests.pictures import encoded, stripes
 
-        files, before = [encoded(stripes(1500, 1000), name) for name in ("PNG", "WEBP")], psutil.Process().num_threads()
+        kinds = ("RGB", "PNG"), ("RGBA", "PNG"), ("L", "PNG"), ("RGB", "WEBP")
+        files = [encoded(stripes(1500, 1000).convert(mode), name) for mode, name in kinds]
+        before = psutil.Process().num_threads()
         for data in files:
             F.to_array(F.pad(F.pad(F.hflip(decode_image(data)), 9, 1), 9, 0, "edge").transpose(2))
         print(psutil.Process().num_threads() - before)

@@ -62,9 +62,10 @@ def assert_as_pillow(data):
 @pytest.mark.parametrize(("colour_type", "depth"), KINDS)
 def test_every_kind_of_pixel_with_every_filter(colour_type, depth):
     for width, height in ((128, 8), (129, 16), (130, 17), (131, 49)):
-        data = file_of(chunks_of(width, height, colour_type, depth))
-        assert is_decoded_here(data)
-        assert_as_pillow(data)
+        for filters in (range(5), [0]):
+            data = file_of(chunks_of(width, height, colour_type, depth, filters))
+            assert is_decoded_here(data)
+            assert_as_pillow(data)
 
 
 @pytest.mark.parametrize("only_filter", range(5))

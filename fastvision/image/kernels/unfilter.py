@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from fastvision.image.kernels import lanes, simd
-from fastvision.image.kernels.common import round_up
+from fastvision.image.kernels.common import PIXELS, round_up, with_slack
 from fastvision.image.kernels.compiling import inlined, kernel
 
 _ROWS, _STEPS = simd.TILE_ROWS, simd.TILE_COLUMNS
@@ -78,15 +78,30 @@ def unfilter(filtered: Any, height: int, row_bytes: int, pixel_bytes: int) -> An
             for step in range(0, steps, _STEPS):
                 simd.tile_to_columns(band, 1 + step, skew, diagonals, _MAX_PIXEL_BYTES + step)
         filters, lag, previous = simd.load(band_filters, 0, 16), simd.load(lags, 0, 16), rows[top]
+        value = filters & 0
         for step in range(steps):
             here = _MAX_PIXEL_BYTES + step
             behind = here - pixel_bytes
-            left = _column(diagonals, behind)
+            left = value if pixel_bytes == 1 else _column(diagonals, behind)  # sooner than through memory
             above = lanes.shifted_up(left, 1, previous[np.uintp(step)])
             simd.store(aboves, here * _ROWS, above)
             value = _column(diagonals, here) + _prediction(filters, left, above, simd.load(aboves, behind * _ROWS, 16))
             has_begun = lag < min(step + 1, _ROWS * _MAX_PIXEL_BYTES)
-            simd.store(diagonals, here * _ROWS, simd.convert(simd.where(has_begun, value, 0), np.uint8))
+            value = value & simd.where(has_begun, (lag & 0) + 255, 0)
+            simd.store(diagonals, here * _ROWS, simd.convert(value, np.uint8))
         for step in range(0, steps, _STEPS):
             simd.tile_from_columns(rows, (top + 1) * stride + step, steps, diagonals, _MAX_PIXEL_BYTES + step)
     return rows[1 : height + 1]
+
+
+@kernel(PIXELS, _BYTES)
+def expand_to_rgb(samples: Any, palette: Any) -> Any:
+    """RGB pixels of RGBA `samples`; or of single ones, each an index of four bytes in a `palette` of 256 colours."""
+    height, width, count = samples.shape
+    pixels = with_slack(height, width, 3, np.uint8)
+    for y in range(height):
+        row, start = samples[y], y * width * 3
+        for x in range(width):  # the fourth byte spills into the next pixel
+            colour = simd.load(row, 4 * x, 4) if count == 4 else simd.load(palette, 4 * np.intp(row[np.uintp(x), 0]), 4)
+            simd.store(pixels, start + 3 * x, colour)
+    return pixels
