@@ -262,14 +262,6 @@ class Unconverted:
         return out
 
 
-def float_planes(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
-    return DeferredTensor(Held(pixels), statistics=statistics).array()
-
-
-def float_pixels(pixels: Pixels, statistics: Statistics | None = None) -> Floats:
-    return DeferredTensor(Held(pixels), False, statistics=statistics).array()
-
-
 def normalized_planes(planes: Floats, statistics: Statistics) -> Floats:
     normalized = np.empty_like(planes)
     convert.normalize_planes(planes, *statistics, normalized)

@@ -117,7 +117,9 @@ class DeferredImage(LimitedImage):
         if self.plan and box is None and reducing_gap is None and _is_size(size):
             width, height = int(size[0]), int(size[1])
             if filter_code in FILTERS:
-                return self.derive(geometry.Resize(self.plan, (width, height), int(filter_code)))
+                return self.derive(
+                    geometry.Resize(self.plan, (width, height), int(filter_code), False, self.maths != PILLOW)
+                )
             matrix = self._size[0] / width, 0, 0, 0, self._size[1] / height, 0
             if filter_code == 0 and (plan := filters.projection(self.plan, (width, height), matrix, 0, None)):
                 return self.derive(plan)

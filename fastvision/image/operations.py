@@ -7,10 +7,10 @@ from typing import Any
 from PIL import Image
 
 from fastvision.image import colour, filters, geometry, pillow
-from fastvision.image.deferred import DeferredImage, defer
+from fastvision.image.deferred import MAX_SIDE, DeferredImage, defer
 from fastvision.image.kernels import blur, warp
-from fastvision.image.kernels.colour import HUE, SATURATION
-from fastvision.image.kernels.common import Floats, Pixels
+from fastvision.image.kernels.colour import CONTRAST, HUE, SATURATION
+from fastvision.image.kernels.common import PILLOW, Floats, Pixels
 from fastvision.image.limits import under_our_limit
 from fastvision.image.plan import BAND_PIXELS, Box, Held, Plan, Whole
 
@@ -41,6 +41,26 @@ def resized(image: Image.Image, size: tuple[int, int], filter_code: int) -> Imag
     return DeferredImage(Held(plan.render()), image.info.copy().copy)
 
 
+def resized_crop(image: Image.Image, box: Box, size: tuple[int, int], filter_code: int) -> DeferredImage | None:
+    """A crop and then a resize, for the usual case: a deferred `image`, and a `box` of whole numbers inside it.
+
+    Args:
+        image: Any PIL image.
+        box: Left, top, right and bottom.
+        size: The new width and height.
+        filter_code: Pillow's number of the filter.
+    """
+    if not isinstance(image, DeferredImage) or not image.plan or not filter_code:
+        return None
+    (left, top, right, bottom), (width, height), source = box, size, image.plan
+    if not (type(left) is type(top) is type(right) is type(bottom) is type(width) is type(height) is int):
+        return None
+    is_inside = 0 <= left < right <= source.width and 0 <= top < bottom <= source.height
+    if not (is_inside and 0 < width < MAX_SIDE and 0 < height < MAX_SIDE) or size == (right - left, bottom - top):
+        return None
+    return image.derive(geometry.Resize(geometry.Crop(source, box), size, filter_code, False, image.maths != PILLOW))
+
+
 @_operation
 def padded(source: Plan, _: int, borders: Box, mode: str, fill: int | tuple[int, ...]) -> Plan | None:
     if min(borders) < 0:
@@ -55,6 +75,17 @@ def adjusted(source: Plan, maths: int, kind: int, amount: float) -> Plan:
     if source.channels == 1 and kind in (SATURATION, HUE):
         return source
     return colour.Adjust(source, (kind, float(amount)), source.channels, maths)
+
+
+@_operation
+def adjusted_in_turn(source: Plan, maths: int, adjustments: Sequence[tuple[int, float]]) -> Plan:
+    """An RGB image after several of `adjusted`'s steps."""
+    run: tuple[float, ...] = ()
+    for kind, amount in adjustments:
+        if kind == CONTRAST and run:  # it needs the mean of the image so far
+            source, run = colour.Adjust(source, run, 3, maths), ()
+        run += kind, float(amount)
+    return colour.Adjust(source, run, 3, maths)
 
 
 @_operation

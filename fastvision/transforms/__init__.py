@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-from fastvision.transforms import functional
+from fastvision.transforms import functional, inspection
+from fastvision.transforms._base import Transform, transform_class
 from fastvision.transforms.autoaugment import *  # noqa: F403
 from fastvision.transforms.transforms import *  # noqa: F403
 

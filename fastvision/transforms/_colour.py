@@ -1,22 +1,19 @@
 """Colour and tone."""
 
-import itertools
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastvision import randomness
-from fastvision.checks import check_whole
-from fastvision.transforms import _arguments
+from fastvision.transforms import _arguments, _sampling
 from fastvision.transforms import functional as F
-from fastvision.transforms._base import EvenOdds, Sometimes, Transform, transform
-from fastvision.transforms.functional._colour import check_grey_channels
+from fastvision.transforms._base import RandomlyApplied, Transform, transform_class
+from fastvision.transforms._sampling import Range
+from fastvision.transforms.functional._colour import check_bits, check_grey_channels, jittered
 from fastvision.transforms.functional._inputs import as_one_image
-
-Range = tuple[float, float] | None
-_ORDERS = tuple(itertools.permutations(range(4)))
 
 
 def _jitter_range(name: str, value: Any, neutral: int, lowest: float, highest: float) -> Range:
@@ -25,18 +22,20 @@ def _jitter_range(name: str, value: Any, neutral: int, lowest: float, highest: f
         if not 0 <= spread <= highest:
             raise ValueError(f"{name}={value!r}: a single number must be between 0 and {highest}")
         value = max(neutral - spread, lowest), neutral + spread
+    elif not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name}={value!r}: it must be a number, or (min, max)")
     low, high = map(float, _arguments.interval(name, value, lowest, highest))
     return None if low == high == neutral else (low, high)
 
 
-@transform
+@transform_class
 class ColorJitter(Transform):
     """Random brightness, contrast, saturation and hue, in random order. Each is (min, max), or how far from neutral."""
 
-    brightness: Any = 0
-    contrast: Any = 0
-    saturation: Any = 0
-    hue: Any = 0
+    brightness: float | Sequence[float] | None = 0
+    contrast: float | Sequence[float] | None = 0
+    saturation: float | Sequence[float] | None = 0
+    hue: float | Sequence[float] | None = 0
 
     def __post_init__(self) -> None:
         for name in ("brightness", "contrast", "saturation"):
@@ -46,23 +45,19 @@ class ColorJitter(Transform):
     @staticmethod
     def get_params(brightness: Range, contrast: Range, saturation: Range, hue: Range) -> tuple[Any, ...]:
         """The order, as an array of the numbers 0 to 3, and the four factors."""
-        random = randomness.generator()
-        factors = [span and random.uniform(*span) for span in (brightness, contrast, saturation, hue)]
-        return np.array(_ORDERS[random.up_to(len(_ORDERS) - 1)]), *factors
+        order, factors = _sampling.jitter(randomness.generator(), (brightness, contrast, saturation, hue))
+        return np.array(order), *factors
 
     def forward(self, img: Any) -> Any:
         return as_one_image(self._jitter, img)
 
     def _jitter(self, img: Any) -> Any:
-        order, *factors = self.get_params(self.brightness, self.contrast, self.saturation, self.hue)
-        adjustments = F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue
-        for number in order.tolist():
-            if factors[number] is not None:
-                img = adjustments[number](img, factors[number])
-        return img
+        ranges: Any = self.brightness, self.contrast, self.saturation, self.hue
+        order, *factors = self.get_params(*ranges)
+        return jittered(img, order.tolist(), factors)
 
 
-@transform
+@transform_class
 class Grayscale(Transform):
     """One grey channel, or three equal ones."""
 
@@ -75,36 +70,47 @@ class Grayscale(Transform):
         return F.rgb_to_grayscale(img, self.num_output_channels)
 
 
-@transform
-class RandomGrayscale(Sometimes):
+@transform_class
+class RandomGrayscale(RandomlyApplied):
     """Grey with probability `p`, keeping the number of channels."""
 
     p: float = 0.1
+
+    _rounds_p = True
 
     def _apply(self, img: Any) -> Any:
         return F.rgb_to_grayscale(img, F.get_image_num_channels(img))
 
 
-class RandomInvert(EvenOdds):
+@transform_class
+class RandomInvert(RandomlyApplied):
     """Inverts the levels with probability `p`."""
+
+    p: float = 0.5
 
     _apply = staticmethod(F.invert)
 
 
-class RandomAutocontrast(EvenOdds):
+@transform_class
+class RandomAutocontrast(RandomlyApplied):
     """Stretches each channel to the full range with probability `p`."""
+
+    p: float = 0.5
 
     _apply = staticmethod(F.autocontrast)
 
 
-class RandomEqualize(EvenOdds):
+@transform_class
+class RandomEqualize(RandomlyApplied):
     """Flattens each channel's histogram with probability `p`."""
+
+    p: float = 0.5
 
     _apply = staticmethod(F.equalize)
 
 
-@transform
-class RandomPosterize(Sometimes):
+@transform_class
+class RandomPosterize(RandomlyApplied):
     """Keeps each level's highest `bits` bits with probability `p`."""
 
     _separator = ","
@@ -114,14 +120,14 @@ class RandomPosterize(Sometimes):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_whole("bits", self.bits, 0, 8)
+        check_bits(self.bits)
 
     def _apply(self, img: Any) -> Any:
         return F.posterize(img, self.bits)
 
 
-@transform
-class RandomSolarize(Sometimes):
+@transform_class
+class RandomSolarize(RandomlyApplied):
     """Inverts the levels from `threshold` up with probability `p`."""
 
     _separator = ","

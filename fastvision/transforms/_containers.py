@@ -1,26 +1,17 @@
 """Transforms that apply other transforms."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import dropwhile
 from typing import Any
 
-from PIL import Image
-
 from fastvision import randomness
-from fastvision.frameworks import require
-from fastvision.transforms._arguments import numbers
-from fastvision.transforms._base import Sometimes, Transform, transform
-from fastvision.transforms._conversion import ConvertImageDtype, Normalize, PILToTensor, ToArray, ToTensor
-from fastvision.transforms._filters import RandomErasing
-from fastvision.transforms.functional._conversion import normalized_array, normalized_tensor
-
-# By exact type, as a subclass may do something else.
-_FUSED_WITH_NORMALIZE: dict[type, Callable[..., Any]] = {ToTensor: normalized_tensor, ToArray: normalized_array}
+from fastvision.transforms import _chaining
+from fastvision.transforms._arguments import check_probability, numbers
+from fastvision.transforms._base import Transform, transform_class
 
 
-@transform
+@transform_class
 class _Container(Transform):
-    transforms: Any
+    transforms: Sequence[Callable[..., Any]]
 
     def __post_init__(self) -> None:
         if not isinstance(self.transforms, Iterable):
@@ -29,6 +20,9 @@ class _Container(Transform):
             if not callable(step) or (isinstance(step, type) and issubclass(step, Transform)):
                 raise TypeError(f"{step!r} is not a transform. List instances, such as ToTensor(), or functions.")
 
+    def forward(self, img: Any) -> Any:
+        return _chaining.outermost(self._lazily, img)
+
     def _lines(self) -> Iterable[Any]:
         return self.transforms
 
@@ -36,55 +30,31 @@ class _Container(Transform):
         return type(self).__name__ + "(" + "".join(f"\n    {line}" for line in self._lines()) + "\n)"
 
 
+def _in_order(steps: Iterable[Any], value: Any) -> Any:
+    for step in steps:
+        value = _chaining.run(step, value)
+    return value
+
+
 class Compose(_Container):
     """Applies the transforms in order."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        steps = self.transforms if isinstance(self.transforms, list | tuple) else ()
-        on_tensors = dropwhile(lambda step: type(step) not in (ToTensor, PILToTensor), steps)
-        own = ToTensor, PILToTensor, ConvertImageDtype, Normalize, RandomErasing, Lambda
-        if any(isinstance(step, Transform) and not isinstance(step, own) for step in on_tensors):
-            require("torchvision")  # now, or every forked worker would take two seconds to import it
-
-    def forward(self, img: Any) -> Any:
-        steps = list(self.transforms)[::-1]
-        while steps:
-            step = steps.pop()
-            if type(step) is PILToTensor and steps and _makes_floats(steps[-1], img):
-                step, _ = ToTensor(), steps.pop()
-            fused = _FUSED_WITH_NORMALIZE.get(type(step))
-            if fused and steps and type(steps[-1]) is Normalize:
-                normalize = steps.pop()
-                img = fused(img, normalize.mean, normalize.std)
-                if steps and type(steps[-1]) is RandomErasing:
-                    img = steps.pop().on_new(img)
-            else:
-                img = step(img)
-        return img
+    def _lazily(self, value: Any) -> Any:
+        return _in_order(self.transforms, value)
 
 
-def _makes_floats(step: Any, img: Any) -> bool:
-    """Whether PILToTensor and then `step` do to this image what ToTensor does."""
-    torch = require("torch")
-    is_8_bit = isinstance(img, Image.Image) and img.mode in ("L", "RGB")
-    return type(step) is ConvertImageDtype and is_8_bit and step.dtype is torch.get_default_dtype()
-
-
-@transform
-class RandomApply(_Container, Sometimes):
+@transform_class
+class RandomApply(_Container):
     """Applies all the transforms with probability `p`, or else none."""
 
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        _Container.__post_init__(self)
-        Sometimes.__post_init__(self)
+        super().__post_init__()
+        check_probability(self.p)
 
-    def _apply(self, img: Any) -> Any:
-        for step in self.transforms:
-            img = step(img)
-        return img
+    def _lazily(self, value: Any) -> Any:
+        return _in_order(self.transforms, value) if randomness.generator().chance(self.p, inclusive=True) else value
 
     def _lines(self) -> Iterable[Any]:
         return f"p={self.p}", *self.transforms
@@ -93,17 +63,24 @@ class RandomApply(_Container, Sometimes):
 class RandomTransforms(_Container):
     """The base of containers that pick among their transforms."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, Sequence):
+            raise TypeError(f"transforms={self.transforms!r}: it must be a list or tuple of transforms")
+        super().__post_init__()
+
+    def _lazily(self, value: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
 
 class RandomOrder(RandomTransforms):
     """Applies the transforms in a random order."""
 
-    def forward(self, img: Any) -> Any:
-        for step in randomness.generator().sample(list(self.transforms), len(self.transforms)):
-            img = step(img)
-        return img
+    def _lazily(self, value: Any) -> Any:
+        order = randomness.generator().order(len(self.transforms))
+        return _in_order([self.transforms[number] for number in order], value)
 
 
-@transform
+@transform_class
 class RandomChoice(RandomTransforms):
     """Applies one of the transforms, picked with the weights `p` or evenly."""
 
@@ -111,18 +88,37 @@ class RandomChoice(RandomTransforms):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.transforms:
+            raise IndexError("RandomChoice needs at least one transform")
         weights = [1] * len(self.transforms) if self.p is None else numbers("p", self.p, (len(self.transforms),))
         if not any(weights) or min(weights) < 0:
             raise ValueError(f"p={self.p}: RandomChoice needs a transform with a positive weight, and none negative")
 
     def forward(self, *args: Any) -> Any:
-        return randomness.generator().choices(self.transforms, self.p)[0](*args)
+        return super().forward(args[0]) if len(args) == 1 else self._choice()(*args)
+
+    def _choice(self) -> Callable[..., Any]:
+        return self.transforms[randomness.generator().choose(len(self.transforms), self.p)]
+
+    def _lazily(self, value: Any) -> Any:
+        return _chaining.run(self._choice(), value)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}(p={self.p})"
 
 
-@transform
+class MultiView(_Container):
+    """Returns a list of views of one image, one from each transform, as SimCLR and DINO need. torchvision lacks it.
+
+    Unlike a function of your own that does the same, it leaves the pipeline wholly ours, so a Loader may use threads.
+    """
+
+    def _lazily(self, value: Any) -> Any:
+        image = _chaining.finished(value)
+        return _chaining.DeferredViews([_chaining.run(step, image) for step in self.transforms])
+
+
+@transform_class
 class Lambda(Transform):
     """Applies a function."""
 

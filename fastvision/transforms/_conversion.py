@@ -1,45 +1,68 @@
 """Between images, arrays and tensors, and normalisation."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastvision.frameworks import is_tensor, require
+from fastvision.image import arrays
+from fastvision.image.arrays import DeferredTensor
+from fastvision.transforms import _chaining
 from fastvision.transforms import functional as F
-from fastvision.transforms._base import Transform, transform
+from fastvision.transforms._base import Transform, transform_class
+from fastvision.transforms.functional._conversion import deferred_levels, deferred_tensor
 from fastvision.transforms.functional._inputs import is_array
 
+if TYPE_CHECKING:
+    import torch
 
-@transform
-class _MakesTensors(Transform):
+
+@transform_class
+class _Converting(Transform):
+    """Its `_lazily` leaves the result pending where it can."""
+
+    def forward(self, pic: Any) -> Any:
+        return _chaining.outermost(self._lazily, pic)
+
+
+class _MakesTensors(_Converting):
     def __post_init__(self) -> None:
         require("torch")  # now, not in the middle of loading
 
 
+@transform_class
 class ToTensor(_MakesTensors):
-    """A channels x height x width float tensor, in 0 to 1 for 8-bit images."""
+    """Makes a channels x height x width float tensor, in 0 to 1 for 8-bit images."""
 
-    def forward(self, pic: Any) -> Any:
-        return F.to_tensor(pic)
-
-
-@transform
-class ToArray(Transform):
-    """`ToTensor` without torch: a height x width x channels float32 array, in 0 to 1 for 8-bit images."""
-
-    def forward(self, pic: Any) -> np.ndarray:
-        return F.to_array(pic)
+    def _lazily(self, value: Any) -> Any:
+        return deferred_tensor(value) or F.to_tensor(_chaining.finished(value))
 
 
+class ToArray(_Converting):
+    """`ToTensor` without torch: makes a height x width x channels float32 array, in 0 to 1 for 8-bit images."""
+
+    def _lazily(self, value: Any) -> Any:
+        plan = arrays.plan_of(value)
+        return F.to_array(_chaining.finished(value)) if plan is None else DeferredTensor(plan, is_tensor=False)
+
+
+@transform_class
 class PILToTensor(_MakesTensors):
-    """A channels x height x width tensor of the image's own type."""
+    """Makes a channels x height x width tensor of the image's own type, without scaling its values."""
 
-    def forward(self, pic: Any) -> Any:
-        return F.pil_to_tensor(pic)
+    def _lazily(self, value: Any) -> Any:
+        return deferred_levels(value) or F.pil_to_tensor(_chaining.finished(value))
 
 
-@transform
+def pending_plain(value: Any, is_changed_in_place: bool) -> DeferredTensor | None:
+    """The `DeferredTensor` that a v1 step may extend, given its `value` and whether that `is_changed_in_place`."""
+    pending = _chaining.extensible(value, is_changed_in_place)
+    return pending if pending and pending.tensor_type is None else None
+
+
+@transform_class
 class ToPILImage(Transform):
     """From a channels-first tensor or a channels-last array."""
 
@@ -52,44 +75,60 @@ class ToPILImage(Transform):
         return {} if self.mode is None else super()._shown()
 
 
-@transform
+@transform_class
 class ConvertImageDtype(Transform):
     """To a torch dtype, rescaling between integer ranges, and 0 to 1 for floats."""
 
-    dtype: Any
+    dtype: "torch.dtype"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dtype, require("torch").dtype):
+            raise TypeError(f"dtype={self.dtype!r}: it must be one of torch's, such as torch.float32")
 
     def forward(self, image: Any) -> Any:
-        return F.convert_image_dtype(image, self.dtype)
+        return _chaining.outermost(self._lazily, image)
+
+    def _lazily(self, value: Any) -> Any:
+        pending = pending_plain(value, False)
+        if pending and pending.is_levels and self.dtype is require("torch").float32:
+            return pending.scaled(multiplies=False)
+        return F.convert_image_dtype(_chaining.finished(value), self.dtype)
 
     def _shown(self) -> dict[str, Any]:
         return {}
 
 
-@transform
+@transform_class
 class Normalize(Transform):
     """(value - mean) / std for each channel of a float tensor or array."""
 
-    mean: Any
-    std: Any
+    mean: "float | Sequence[float] | np.ndarray | torch.Tensor"
+    std: "float | Sequence[float] | np.ndarray | torch.Tensor"
     inplace: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.std, list | tuple | int | float) and not np.all(self.std):
+        deviations = self.std if isinstance(self.std, list | tuple) else [self.std]
+        if any(isinstance(deviation, int | float) and deviation == 0 for deviation in deviations):
             raise ValueError(f"std={self.std}: it must not contain zero")
 
     def forward(self, tensor: Any) -> Any:
-        return F.normalize(tensor, self.mean, self.std, self.inplace)
+        return _chaining.outermost(self._lazily, tensor)
+
+    def _lazily(self, value: Any) -> Any:
+        pending = pending_plain(value, self.inplace)
+        normalized = pending and pending.normalized(self.mean, self.std)
+        return normalized or F.normalize(_chaining.finished(value), self.mean, self.std, self.inplace)
 
     def _shown(self) -> dict[str, Any]:
         return {"mean": self.mean, "std": self.std}
 
 
-@transform
+@transform_class
 class LinearTransformation(Transform):
     """(values - mean_vector) @ transformation_matrix, as for whitening. Arrays too are flattened channels first."""
 
-    transformation_matrix: Any
-    mean_vector: Any
+    transformation_matrix: "torch.Tensor | np.ndarray"
+    mean_vector: "torch.Tensor | np.ndarray"
 
     def __post_init__(self) -> None:
         matrix, mean = self.transformation_matrix, self.mean_vector
@@ -106,7 +145,7 @@ class LinearTransformation(Transform):
 
     def forward(self, tensor: Any) -> Any:
         if not (is_array(tensor) or is_tensor(tensor)):
-            raise TypeError(f"LinearTransformation takes no {type(tensor).__name__}. Put ToTensor before it.")
+            raise AttributeError(f"LinearTransformation takes no {type(tensor).__name__}. Put ToTensor before it.")
         shape = F.get_dimensions(tensor)
         if math.prod(shape) != len(self.mean_vector):
             raise ValueError(f"An image of shape {shape} does not have the matrix's {len(self.mean_vector)} values")

@@ -5,40 +5,46 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from fastvision import randomness
 from fastvision.frameworks import is_tensor, require
-from fastvision.transforms import _arguments
+from fastvision.transforms import _arguments, _chaining, _sampling
 from fastvision.transforms import functional as F
-from fastvision.transforms._base import EvenOdds, Sometimes, Transform, transform
-from fastvision.transforms._geometry import check_area_and_shape, random_sides
+from fastvision.transforms._arguments import Size
+from fastvision.transforms._base import RandomlyApplied, Transform, transform_class
+from fastvision.transforms._conversion import pending_plain
+from fastvision.transforms._geometry import check_area_and_shape
 from fastvision.transforms.functional._filters import kernel_sizes
+from fastvision.transforms.functional._inputs import is_array
 
 
-@transform
+@transform_class
 class GaussianBlur(Transform):
     """Blurs with a sigma that is drawn from (min, max), or fixed."""
 
-    kernel_size: Any
-    sigma: Any = (0.1, 2.0)
+    kernel_size: Size
+    sigma: float | Sequence[float] = (0.1, 2.0)
 
     def __post_init__(self) -> None:
         self.kernel_size = kernel_sizes(self.kernel_size)
-        self.sigma = (self.sigma, self.sigma) if isinstance(self.sigma, Real) else self.sigma
+        if isinstance(self.sigma, Real):
+            self.sigma = self.sigma, self.sigma
+        if not isinstance(self.sigma, Sequence):
+            raise ValueError(f"sigma={self.sigma!r}: it must be a number, or (min, max)")
         if _arguments.interval("sigma", self.sigma, 0, math.inf)[0] == 0:
             raise ValueError(f"sigma={self.sigma}: it must be positive")
 
     @staticmethod
     def get_params(sigma_min: float, sigma_max: float) -> float:
-        return randomness.generator().uniform(sigma_min, sigma_max)
+        """A sigma from `sigma_min` to `sigma_max`."""
+        return randomness.generator().between(sigma_min, sigma_max)
 
     def forward(self, img: Any) -> Any:
-        return F.gaussian_blur(img, self.kernel_size, self.get_params(*self.sigma))
+        sigmas: Any = self.sigma
+        return F.gaussian_blur(img, self.kernel_size, self.get_params(sigmas[0], sigmas[1]))
 
 
-@transform
-class RandomAdjustSharpness(Sometimes):
+@transform_class
+class RandomAdjustSharpness(RandomlyApplied):
     """With probability `p`, smooths (factors below 1) or sharpens (above 1)."""
 
     _separator = ","
@@ -50,21 +56,22 @@ class RandomAdjustSharpness(Sometimes):
         return F.adjust_sharpness(img, self.sharpness_factor)
 
 
-@transform
-class RandomErasing(EvenOdds):
+@transform_class
+class RandomErasing(Transform):
     """With probability `p`, sets a random box to `value`: a number, one for each channel, or "random" for noise."""
 
+    p: float = 0.5
     scale: Sequence[float] = (0.02, 0.33)
     ratio: Sequence[float] = (0.3, 3.3)
-    value: Any = 0
+    value: float | Sequence[float] | str = 0
     inplace: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        _arguments.check_probability(self.p)
         check_area_and_shape(self.scale, self.ratio)
         if self.scale[1] > 1:
             raise ValueError(f"scale={self.scale}: shares of the area must be between 0 and 1")
-        if not isinstance(self.value, Real | tuple | list) and self.value != "random":
+        if not isinstance(self.value, int | float | tuple | list) and str(self.value) != "random":
             error = ValueError if isinstance(self.value, str) else TypeError
             raise error(f"value={self.value!r}: it must be a number, one for each channel, or 'random'")
 
@@ -73,34 +80,32 @@ class RandomErasing(EvenOdds):
         img: Any, scale: Sequence[float], ratio: Sequence[float], value: Sequence[float] | None = None
     ) -> tuple[int, int, int, int, Any]:
         """(top, left, height, width, values). If ten random boxes are all too large, the values are the image."""
-        channels, height, width = F.get_dimensions(img)
-        random = randomness.generator()
-        for _ in range(10):
-            box_height, box_width = random_sides(random, width * height, scale, ratio)
-            if box_height < height and box_width < width:
-                top, left = random.up_to(height - box_height), random.up_to(width - box_width)
-                values = _erasing_values(random, (channels, box_height, box_width), value, is_tensor(img))
-                return top, left, box_height, box_width, values
-        return 0, 0, height, width, img
+        if not (is_tensor(img) or is_array(img)):
+            raise AttributeError(f"RandomErasing takes no {type(img).__name__}. Put ToTensor before it.")
+        dimensions = F.get_dimensions(img)
+        box = _sampling.erased_box(randomness.generator(), dimensions, scale, ratio, value, is_tensor(img))
+        if box is None:
+            return 0, 0, dimensions[1], dimensions[2], img
+        values = require("torch").from_numpy(box.values) if is_tensor(img) else box.values
+        return box.top, box.left, box.height, box.width, values
 
-    def _apply(self, img: Any, is_ours: bool = False) -> Any:
-        value: Any = [self.value] if isinstance(self.value, Real) else None if self.value == "random" else self.value
-        if value is not None and len(value) not in (1, channels := F.get_image_num_channels(img)):
-            raise ValueError(f"value={value}: give one number, or one for each of the image's {channels} channels")
+    def forward(self, img: Any) -> Any:
+        return _chaining.outermost(self._lazily, img)
+
+    def _lazily(self, img: Any) -> Any:
+        if not randomness.generator().chance(self.p):
+            return img
+        value: Any = None if isinstance(self.value, str) else self.value
+        value = [value] if isinstance(value, int | float) else value
+        pending = pending_plain(img, self.inplace)
+        if (
+            pending and not pending.is_levels and type(self) is RandomErasing
+        ):  # a subclass may have its own `get_params`
+            dimensions = pending.plan.channels, pending.plan.height, pending.plan.width
+            box = _sampling.erased_box(
+                randomness.generator(), dimensions, self.scale, self.ratio, value, pending.is_tensor
+            )
+            return img if box is None else pending.with_erased(box)
+        img = _chaining.finished(img)
         top, left, height, width, values = self.get_params(img, self.scale, self.ratio, value)
-        return img if values is img else F.erase(img, top, left, height, width, values, self.inplace or is_ours)
-
-    def on_new(self, img: Any) -> Any:
-        """For a tensor or array that nobody else holds yet, which needs no copy."""
-        return self._apply(img, is_ours=True) if randomness.generator().random() < self.p else img
-
-
-def _erasing_values(random: randomness.Generator, shape: tuple[int, ...], value: Any, as_tensor: bool) -> Any:
-    if value is not None:
-        values = np.array(value, np.float32).reshape(-1, 1, 1)
-        return require("torch").from_numpy(values) if as_tensor else values
-    if not as_tensor:
-        return random.for_arrays().standard_normal(shape, np.float32)
-    torch = require("torch")  # its noise is twice as fast as NumPy's
-    generator = torch.Generator().manual_seed(random.getrandbits(63))
-    return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+        return img if values is img else F.erase(img, top, left, height, width, values, self.inplace)

@@ -55,6 +55,7 @@ _POLICIES = {
 
 
 def pairs_of(policy: str) -> list[tuple[Operation, ...]]:
+    """The 25 pairs of the `policy` with this name."""
     return [tuple(_operation(*text.split()) for text in pair.split(",")) for pair in _POLICIES[policy].split(";")[:-1]]
 
 

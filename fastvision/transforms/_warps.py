@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastvision import randomness
-from fastvision.frameworks import loaded
-from fastvision.image import arrays
+from fastvision.frameworks import loaded, require
 from fastvision.transforms import _arguments
 from fastvision.transforms import functional as F
-from fastvision.transforms._arguments import Fill, InterpolationMode
-from fastvision.transforms._base import Sometimes, Transform, transform
+from fastvision.transforms._arguments import Fill, Interpolation, InterpolationMode
+from fastvision.transforms._base import RandomlyApplied, Transform, transform_class
 from fastvision.transforms.functional._warps import warp_filter
 
 
@@ -34,12 +33,12 @@ def _angles(name: str, value: Any, lengths: tuple[int, ...] = (2,)) -> list[floa
     return [float(-value), float(value)]
 
 
-@transform
+@transform_class
 class RandomRotation(Transform):
     """By an angle drawn from (min, max), or from -degrees to degrees."""
 
-    degrees: Any
-    interpolation: InterpolationMode = InterpolationMode.NEAREST
+    degrees: float | Sequence[float]
+    interpolation: Interpolation = InterpolationMode.NEAREST
     expand: bool = False
     center: Sequence[float] | None = None
     fill: Fill = 0
@@ -50,25 +49,33 @@ class RandomRotation(Transform):
 
     @staticmethod
     def get_params(degrees: Sequence[float]) -> float:
-        return randomness.generator().uniform(*degrees)
+        """An angle from the (min, max) of `degrees`."""
+        return randomness.generator().between(float(degrees[0]), float(degrees[1]))
 
     def forward(self, img: Any) -> Any:
-        return F.rotate(img, self.get_params(self.degrees), self.interpolation, self.expand, self.center, self.fill)
+        degrees: Any = self.degrees
+        return F.rotate(img, self.get_params(degrees), self.interpolation, self.expand, self.center, self.fill)
 
     def _shown(self) -> dict[str, Any]:
-        shown = super()._shown() | {"interpolation": self.interpolation.value}
+        shown = super()._shown() | {"interpolation": _arguments.interpolation_mode(self.interpolation).value}
         return {name: value for name, value in shown.items() if value is not None}
 
 
-@transform
+def _random_shear(random: randomness.Generator, shears: Sequence[float] | None) -> tuple[float, float]:
+    if shears is None:
+        return 0.0, 0.0
+    return random.between(shears[0], shears[1]), random.between(shears[2], shears[3]) if len(shears) == 4 else 0.0
+
+
+@transform_class
 class RandomAffine(Transform):
     """A random rotation, shift (up to a share of the width and height), scale and shear (in degrees, along x and y)."""
 
-    degrees: Any
+    degrees: float | Sequence[float]
     translate: Sequence[float] | None = None
     scale: Sequence[float] | None = None
-    shear: Any = None
-    interpolation: InterpolationMode = InterpolationMode.NEAREST
+    shear: float | Sequence[float] | None = None
+    interpolation: Interpolation = InterpolationMode.NEAREST
     fill: Fill = 0
     center: Sequence[float] | None = None
 
@@ -91,51 +98,66 @@ class RandomAffine(Transform):
         img_size: Sequence[int],
     ) -> tuple[float, tuple[int, int], float, tuple[float, float]]:
         """(angle, shift, scale, shear) for an image of (width, height)."""
-        uniform = randomness.generator().uniform
-        shift, shear = (0, 0), (0.0, 0.0)
+        random = randomness.generator()
+        shift = 0, 0
+        if random.follows_torchvision:
+            angle = random.between(float(degrees[0]), float(degrees[1]))
+            if translate is not None:
+                across, down = float(translate[0] * img_size[0]), float(translate[1] * img_size[1])
+                shift = round(random.between(-across, across)), round(random.between(-down, down))
+            scale = 1.0 if scale_ranges is None else random.between(*scale_ranges)
+            return angle, shift, scale, _random_shear(random, shears)
         if translate is not None:
-            shift = (
-                round(uniform(-1, 1) * translate[0] * img_size[0]),
-                round(uniform(-1, 1) * translate[1] * img_size[1]),
-            )
-        if shears is not None:
-            shear = uniform(*shears[:2]), uniform(*shears[2:]) if len(shears) == 4 else 0.0
-        return uniform(*degrees), shift, 1.0 if scale_ranges is None else uniform(*scale_ranges), shear
+            across, down = random.between(-1, 1) * translate[0], random.between(-1, 1) * translate[1]
+            shift = round(across * img_size[0]), round(down * img_size[1])
+        shear = _random_shear(random, shears)
+        return random.between(*degrees), shift, 1.0 if scale_ranges is None else random.between(*scale_ranges), shear
 
     def forward(self, img: Any) -> Any:
-        drawn = self.get_params(self.degrees, self.translate, self.scale, self.shear, F.get_image_size(img))
+        ranges: Any = self.degrees, self.translate, self.scale, self.shear, F.get_image_size(img)
+        drawn = self.get_params(*ranges)
         return F.affine(img, *drawn, self.interpolation, self.fill, self.center)
 
     def _shown(self) -> dict[str, Any]:
-        shown = super()._shown() | {"interpolation": self.interpolation.value}
+        shown = super()._shown() | {"interpolation": _arguments.interpolation_mode(self.interpolation).value}
         return {name: value for name, value in shown.items() if value not in (None, 0, "nearest")}
 
 
-@transform
-class RandomPerspective(Sometimes):
+@transform_class
+class RandomPerspective(RandomlyApplied):
     """With probability `p`, moves each corner inwards by up to `distortion_scale` of half the width and height."""
 
     distortion_scale: float = 0.5
     p: float = 0.5
-    interpolation: InterpolationMode = InterpolationMode.BILINEAR
+    interpolation: Interpolation = InterpolationMode.BILINEAR
     fill: Fill = 0
+
+    _rounds_p = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.distortion_scale >= 0:
-            raise ValueError(f"distortion_scale={self.distortion_scale!r}: it must not be negative")
+            raise RuntimeError(f"distortion_scale={self.distortion_scale!r}: it must not be negative")
         self.fill = 0 if self.fill is None else self.fill
         check_warp(self)
 
     @staticmethod
     def get_params(width: int, height: int, distortion_scale: float) -> tuple[list[list[int]], list[list[int]]]:
         """The corners, clockwise from the top left, and where they go."""
-        up_to = randomness.generator().up_to
+        random = randomness.generator()
         across, down = int(distortion_scale * (width // 2)), int(distortion_scale * (height // 2))
+
+        def inwards(edge: int, most: int, is_far: bool) -> int:
+            drawn = random.up_to(most)
+            if not is_far:
+                return edge + drawn
+            return edge - most + drawn if random.follows_torchvision else edge - drawn
+
         corners = [[0, 0], [width - 1, 0], [width - 1, height - 1], [0, height - 1]]
-        inwards = (1, 1), (-1, 1), (-1, -1), (1, -1)
+        are_far = (False, False), (True, False), (True, True), (False, True)
         moved = [
-            [x + dx * up_to(across), y + dy * up_to(down)] for (x, y), (dx, dy) in zip(corners, inwards, strict=True)
+            [inwards(x, across, is_right), inwards(y, down, is_bottom)]
+            for (x, y), (is_right, is_bottom) in zip(corners, are_far, strict=True)
         ]
         return corners, moved
 
@@ -147,35 +169,44 @@ class RandomPerspective(Sometimes):
         return {"p": self.p}
 
 
-@transform
+@transform_class
 class ElasticTransform(Transform):
     """Displaces pixels by noise of strength `alpha`, smoothed by `sigma`. Each is a number, or (across, down)."""
 
-    alpha: Any = 50.0
-    sigma: Any = 5.0
-    interpolation: InterpolationMode = InterpolationMode.BILINEAR
-    fill: Any = 0
+    alpha: float | Sequence[float] = 50.0
+    sigma: float | Sequence[float] = 5.0
+    interpolation: Interpolation = InterpolationMode.BILINEAR
+    fill: float | Sequence[float] = 0
 
     def __post_init__(self) -> None:
         for name in ("alpha", "sigma"):
             value = getattr(self, name)
-            values = [float(value)] * 2 if isinstance(value, Real) else _arguments.numbers(name, value, (2,))
+            values = [value] * 2 if isinstance(value, Real) else _arguments.numbers(name, value, (2,))
+            if not all(isinstance(part, float) for part in values):
+                raise TypeError(f"{name}={value!r}: it must be a float, such as 5.0, or two")
             setattr(self, name, values)
+        if not isinstance(self.fill, int | float | tuple | list):
+            raise TypeError(f"fill={self.fill!r}: it must be a number, or a tuple or list with one for each channel")
         check_warp(self)
-        self.fill = [float(level) for level in (self.fill if isinstance(self.fill, tuple | list) else [self.fill or 0])]
+        self.fill = [float(level) for level in (self.fill if isinstance(self.fill, tuple | list) else [self.fill])]
 
     @staticmethod
     def get_params(alpha: Sequence[float], sigma: Sequence[float], size: Sequence[int]) -> Any:
         """The displacement for an image of (height, width): a tensor if torch is loaded, and an array if not."""
-        planes = randomness.generator().for_arrays().random((2, *size), np.float32)
+        random = randomness.generator()
+        if isinstance(random, randomness.TorchGenerator):
+            planes = require("torch").rand((2, *size), generator=random.source, device="cpu").float().numpy()
+        else:
+            planes = random.for_arrays().random((2, *size), np.float32)
         for axis, plane in enumerate(planes):
             if sigma[axis] > 0:
-                plane[...] = arrays.blurred(plane, [math.floor(8 * sigma[axis] + 1) | 1] * 2, sigma)
+                plane[...] = F.gaussian_blur(plane, math.floor(8 * sigma[axis] + 1) | 1, list(sigma))
             plane -= 0.5
             plane *= 2 * alpha[axis] / size[1 - axis]
         field = planes.transpose(1, 2, 0)[None]
         return torch.from_numpy(field) if (torch := loaded("torch")) else field
 
     def forward(self, tensor: Any) -> Any:
-        displacement = self.get_params(self.alpha, self.sigma, F.get_dimensions(tensor)[1:])
+        strengths: Any = self.alpha, self.sigma
+        displacement = self.get_params(strengths[0], strengths[1], F.get_dimensions(tensor)[1:])
         return F.elastic_transform(tensor, displacement, self.interpolation, self.fill)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
@@ -10,14 +10,15 @@ import numpy as np
 from PIL import Image
 
 from fastvision import randomness
-from fastvision.checks import check_whole
 from fastvision.frameworks import require
 from fastvision.image import arrays
 from fastvision.image.deferred import TensorImage
+from fastvision.randomness import Generator, TorchGenerator
 from fastvision.transforms import _policies
 from fastvision.transforms import functional as F
-from fastvision.transforms._arguments import Fill, InterpolationMode
-from fastvision.transforms._base import Transform, transform
+from fastvision.transforms._arguments import Fill, Interpolation, InterpolationMode, whole
+from fastvision.transforms._base import Transform, transform_class
+from fastvision.transforms._operations import WARPS, apply_operation
 from fastvision.transforms._warps import check_warp
 from fastvision.transforms.functional._inputs import as_one_image, image_like, is_array, through_tensor
 
@@ -27,40 +28,12 @@ __all__ = ["AugMix", "AutoAugment", "AutoAugmentPolicy", "RandAugment", "Trivial
 Space = dict[str, tuple[Any, bool]]
 
 
-def _slope(magnitude: float) -> float:
-    return math.degrees(math.atan(magnitude))
-
-
-WARPS: dict[str, Callable[..., Any]] = {
-    "ShearX": lambda img, amount, **how: F.affine(img, 0, [0, 0], 1, [_slope(amount), 0], center=[0, 0], **how),
-    "ShearY": lambda img, amount, **how: F.affine(img, 0, [0, 0], 1, [0, _slope(amount)], center=[0, 0], **how),
-    "TranslateX": lambda img, amount, **how: F.affine(img, 0, [int(amount), 0], 1, [0, 0], **how),
-    "TranslateY": lambda img, amount, **how: F.affine(img, 0, [0, int(amount)], 1, [0, 0], **how),
-    "Rotate": F.rotate,
-}
-_OTHERS: dict[str, Callable[[Any, float], Any]] = {
-    "Identity": lambda img, _: img,
-    "Brightness": lambda img, amount: F.adjust_brightness(img, 1 + amount),
-    "Color": lambda img, amount: F.adjust_saturation(img, 1 + amount),
-    "Contrast": lambda img, amount: F.adjust_contrast(img, 1 + amount),
-    "Sharpness": lambda img, amount: F.adjust_sharpness(img, 1 + amount),
-    "Posterize": lambda img, amount: F.posterize(img, int(amount)),
-    "Solarize": F.solarize,
-    "AutoContrast": lambda img, _: F.autocontrast(img),
-    "Equalize": lambda img, _: F.equalize(img),
-    "Invert": lambda img, _: F.invert(img),
-}
 _ENHANCEMENTS = ("Brightness", "Color", "Contrast", "Sharpness")
 _NO_MAGNITUDE = np.zeros((), np.float32), False
 
 
-def _apply_op(img: Any, op_name: str, magnitude: float, interpolation: Any, fill: Fill) -> Any:
-    """Its name is torchvision's, as is `_augmentation_space`, because users' subclasses rely on both."""
-    if op_name in WARPS:
-        return WARPS[op_name](img, magnitude, interpolation=interpolation, fill=fill)
-    if op_name not in _OTHERS:
-        raise ValueError(f"Unknown operation {op_name!r}: use one of {', '.join([*WARPS, *_OTHERS])}")
-    return _OTHERS[op_name](img, magnitude)
+# This name is torchvision's, as is `_augmentation_space`, because users' subclasses rely on both.
+_apply_op = apply_operation
 
 
 @functools.lru_cache(maxsize=256)
@@ -91,7 +64,7 @@ def _usual_space(bins: int, image_size: Sequence[int]) -> Space:
 
 
 class _Augmentation(Transform):
-    interpolation: InterpolationMode
+    interpolation: Interpolation
     fill: Fill
 
     def __post_init__(self) -> None:
@@ -103,36 +76,52 @@ class _Augmentation(Transform):
     def _augment(self, img: Any) -> Any:
         raise NotImplementedError
 
-    def _apply_any(self, img: Any, space: Space, level: int, random: randomness.Generator) -> Any:
-        name = list(space)[random.up_to(len(space) - 1)]
-        return self._apply_named(img, space, name, level, random.getrandbits(1))
+    def _apply_any(self, img: Any, space: Space, random: Generator, level: int = 0, levels: int = 0) -> Any:
+        """A random operation with a random sign, at this `level` or else at one of the lowest `levels`."""
+        if random.follows_torchvision:
+            name = list(space)[random.up_to(len(space) - 1)]
+            magnitudes, is_signed = space[name]
+            level = random.up_to(levels - 1) if levels and magnitudes.ndim else level
+            is_positive = not (is_signed and random.up_to(1))
+        else:
+            level = random.up_to(levels - 1) if levels else level
+            name = self._keyed_order(space)[random.up_to(len(space) - 1)]
+            is_positive = bool(random.up_to(1))
+        return self._apply_named(img, space, name, level, is_positive)
 
-    def _apply_named(self, img: Any, space: Space, name: str, level: int | None, positive: int) -> Any:
-        magnitudes, signed = space[name]
+    def _keyed_order(self, space: Space) -> list[str]:
+        return list(space)
+
+    def _apply_named(self, img: Any, space: Space, name: str, level: int | None, is_positive: bool) -> Any:
+        magnitudes, is_signed = space[name]
         magnitude = float(magnitudes[level]) if magnitudes.ndim and level is not None else 0.0
-        return _apply_op(img, name, -magnitude if signed and not positive else magnitude, self.interpolation, self.fill)
+        if is_signed and not is_positive:
+            magnitude = -magnitude
+        return _apply_op(img, name, magnitude, self.interpolation, self.fill)
 
 
 class AutoAugmentPolicy(Enum):
+    """The datasets for which `AutoAugment` has learned a policy."""
+
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"
 
 
-@transform
+@transform_class
 class AutoAugment(_Augmentation):
     """One of the 25 pairs of operations that were learned for a dataset."""
 
-    policy: Any = AutoAugmentPolicy.IMAGENET
-    interpolation: InterpolationMode = InterpolationMode.NEAREST
+    policy: AutoAugmentPolicy = AutoAugmentPolicy.IMAGENET
+    interpolation: Interpolation = InterpolationMode.NEAREST
     fill: Fill = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        name = getattr(self.policy, "value", self.policy)
-        if name not in [policy.value for policy in AutoAugmentPolicy]:
+        if type(self.policy).__name__ != "AutoAugmentPolicy":  # ours or torchvision's
             raise ValueError(f"policy={self.policy!r}: use one of {', '.join(map(str, AutoAugmentPolicy))}")
-        self.policy, self.policies = AutoAugmentPolicy(name), _policies.pairs_of(name)
+        self.policy = AutoAugmentPolicy(self.policy.value)
+        self.policies = _policies.pairs_of(self.policy.value)
 
     def _augmentation_space(self, num_bins: int, image_size: Sequence[int]) -> Space:
         return _usual_space(num_bins, image_size) | {"Invert": _NO_MAGNITUDE}
@@ -141,36 +130,40 @@ class AutoAugment(_Augmentation):
     def get_params(transform_num: int) -> tuple[int, Any, Any]:
         """A pair's number, and for each of its operations a uniform draw and whether its sign is positive."""
         random = randomness.generator()
-        draws, signs = [random.random(), random.random()], [random.getrandbits(1), random.getrandbits(1)]
-        return random.up_to(transform_num - 1), np.array(draws), np.array(signs)
+        number = random.up_to(transform_num - 1) if random.follows_torchvision else None
+        draws, signs = [random.random(), random.random()], [random.up_to(1), random.up_to(1)]
+        number = random.up_to(transform_num - 1) if number is None else number
+        return number, np.array(draws, np.float32 if random.follows_torchvision else float), np.array(signs)
 
     def _augment(self, img: Any) -> Any:
         number, draws, signs = self.get_params(len(self.policies))
         space = self._augmentation_space(10, F.get_dimensions(img)[1:])
         for at, (name, probability, level) in enumerate(self.policies[number]):
             if draws[at] <= probability:
-                img = self._apply_named(img, space, name, level, signs[at])
+                img = self._apply_named(img, space, name, level, bool(signs[at]))
         return img
 
     def _shown(self) -> dict[str, Any]:
         return {"policy": self.policy, "fill": self.fill}
 
 
-@transform
+@transform_class
 class RandAugment(_Augmentation):
     """`num_ops` random operations, all at one magnitude."""
 
     num_ops: int = 2
     magnitude: int = 9
     num_magnitude_bins: int = 31
-    interpolation: InterpolationMode = InterpolationMode.NEAREST
+    interpolation: Interpolation = InterpolationMode.NEAREST
     fill: Fill = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_whole("num_ops", self.num_ops, 0)
-        check_whole("num_magnitude_bins", self.num_magnitude_bins, 1)
-        check_whole("magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
+        whole("num_ops", self.num_ops, 0)
+        whole("num_magnitude_bins", self.num_magnitude_bins, 0, error=RuntimeError)
+        if not hasattr(self.magnitude, "__index__") or not 0 <= self.magnitude < self.num_magnitude_bins:
+            highest = self.num_magnitude_bins - 1
+            raise IndexError(f"magnitude={self.magnitude!r}: it must be a whole number, from 0 to {highest}")
 
     def _augmentation_space(self, num_bins: int, image_size: Sequence[int]) -> Space:
         return {"Identity": _NO_MAGNITUDE} | _usual_space(num_bins, image_size)
@@ -179,31 +172,31 @@ class RandAugment(_Augmentation):
         space = self._augmentation_space(self.num_magnitude_bins, F.get_dimensions(img)[1:])
         random = randomness.generator()
         for _ in range(self.num_ops):
-            img = self._apply_any(img, space, self.magnitude, random)
+            img = self._apply_any(img, space, random, level=self.magnitude)
         return img
 
 
-@transform
+@transform_class
 class TrivialAugmentWide(_Augmentation):
     """One random operation at a random magnitude."""
 
     num_magnitude_bins: int = 31
-    interpolation: InterpolationMode = InterpolationMode.NEAREST
+    interpolation: Interpolation = InterpolationMode.NEAREST
     fill: Fill = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_whole("num_magnitude_bins", self.num_magnitude_bins, 1)
+        whole("num_magnitude_bins", self.num_magnitude_bins, 1, error=RuntimeError)
 
     def _augmentation_space(self, num_bins: int) -> Space:
         return {"Identity": _NO_MAGNITUDE} | _space(num_bins, 0.99, (32, 32), 135, 0.99, range(2, 9))
 
     def _augment(self, img: Any) -> Any:
-        random, bins = randomness.generator(), self.num_magnitude_bins
-        return self._apply_any(img, self._augmentation_space(bins), random.up_to(bins - 1), random)
+        bins = self.num_magnitude_bins
+        return self._apply_any(img, self._augmentation_space(bins), randomness.generator(), levels=bins)
 
 
-@transform
+@transform_class
 class AugMix(_Augmentation):
     """A random mixture of the image and `mixture_width` chains of 1 to 3, or `chain_depth`, operations on it."""
 
@@ -212,46 +205,68 @@ class AugMix(_Augmentation):
     chain_depth: int = -1
     alpha: float = 1.0
     all_ops: bool = True
-    interpolation: InterpolationMode = InterpolationMode.BILINEAR
+    interpolation: Interpolation = InterpolationMode.BILINEAR
     fill: Fill = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_whole("severity", self.severity, 1, 10)
-        check_whole("mixture_width", self.mixture_width, 1)
+        if not 1 <= self.severity <= 10:
+            raise ValueError(f"severity={self.severity!r}: it must be from 1 to 10")
+        whole("severity", self.severity, 1, 10)
+        whole("mixture_width", self.mixture_width, 1)
+        if isinstance(self.alpha, int):
+            raise NotImplementedError(f"alpha={self.alpha!r}: it must be a float, such as 1.0")
         if not self.alpha > 0:
             raise ValueError(f"alpha={self.alpha!r}: it must be positive")
 
     def _augmentation_space(self, num_bins: int, image_size: Sequence[int]) -> Space:
         space = _space(num_bins, 0.3, (image_size[0] / 3, image_size[1] / 3), 30, 0.9, range(5))
-        return {name: space[name] for name in space if self.all_ops or name not in _ENHANCEMENTS}
+        names = [name for name in space if name not in _ENHANCEMENTS]
+        return {name: space[name] for name in (*names, *(_ENHANCEMENTS if self.all_ops else ()))}
 
-    def _weights(self, random: randomness.Generator) -> list[float]:
-        """Of the image, then of each chain."""
-        kept = random.betavariate(self.alpha, self.alpha)
-        shares = [random.gammavariate(self.alpha, 1) or math.ulp(0) for _ in range(self.mixture_width)]
-        return [kept, *((1 - kept) * (share / sum(shares)) for share in shares)]
+    def _keyed_order(self, space: Space) -> list[str]:
+        return sorted(space, key=lambda name: (name not in WARPS, name not in _ENHANCEMENTS))
 
-    def _versions(self, img: Any, random: randomness.Generator) -> list[Any]:
+    def _weights(self, random: Generator, images: int) -> np.ndarray:
+        """A row for each image: the weight of the image itself, then of each chain."""
+        if isinstance(random, TorchGenerator):
+            kept, shares = (self._dirichlet(random, images, count) for count in (2, self.mixture_width))
+            return np.hstack([kept[:, :1], shares * kept[:, 1:]])
+        rows = []
+        for _ in range(images):
+            own = random.betavariate(self.alpha, self.alpha)
+            chains = [random.gammavariate(self.alpha, 1) or math.ulp(0) for _ in range(self.mixture_width)]
+            rows.append([own, *((1 - own) * (share / sum(chains)) for share in chains)])
+        return np.array(rows, np.float32)
+
+    def _dirichlet(self, random: TorchGenerator, images: int, count: int) -> np.ndarray:
+        torch = require("torch")
+        concentrations = torch.tensor([self.alpha] * count, device="cpu").expand(images, -1)
+        return torch._sample_dirichlet(concentrations, generator=random.source).float().numpy()
+
+    def _mixture(self, img: Any, images: int) -> tuple[list[Any], np.ndarray]:
+        """The image and the result of each chain, and their weights."""
+        random = randomness.generator()
+        weights = self._weights(random, images) if random.follows_torchvision else None
         space = self._augmentation_space(10, F.get_dimensions(img)[1:])
         versions = [img] * (1 + self.mixture_width)
         for chain in range(1, len(versions)):
             for _ in range(self.chain_depth if self.chain_depth > 0 else 1 + random.up_to(2)):
-                versions[chain] = self._apply_any(versions[chain], space, random.up_to(self.severity - 1), random)
-        return versions
+                versions[chain] = self._apply_any(versions[chain], space, random, levels=self.severity)
+        return versions, self._weights(random, images) if weights is None else weights
 
     def _augment(self, img: Any) -> Any:
-        random, pixels = randomness.generator(), arrays.rendered(img)
+        pixels = arrays.rendered(img)
         if pixels is not None:
             # torchvision works on a tensor here, even if it is given a PIL image.
-            versions = self._versions(arrays.image_over(pixels, TensorImage), random)
-            return arrays.image_over(arrays.mixed(map(arrays.rendered, versions), self._weights(random)))
+            versions, weights = self._mixture(arrays.image_over(pixels, TensorImage), 1)
+            return arrays.image_over(arrays.mixed(map(arrays.rendered, versions), weights[0].tolist()))
         if isinstance(img, Image.Image):
             return image_like(self._augment(np.asarray(img)), img)
         if is_array(img):
             return through_tensor(img, self._augment)
-        versions, batch = self._versions(img, random), len(img) if img.ndim > 3 else 1
-        weights = require("torch").tensor([self._weights(random) for _ in range(batch)], device=img.device)
-        shaped = weights.T.reshape(len(versions), batch, *[1] * (img.ndim - 1))
+        F.get_dimensions(img)  # refuses what is no tensor either
+        versions, weights = self._mixture(img, len(img) if img.ndim > 3 else 1)
+        shaped = require("torch").from_numpy(weights).to(img.device).T.reshape(len(versions), -1, *[1] * (img.ndim - 1))
         mixture: Any = sum(weight * version for weight, version in zip(shaped, versions, strict=True))
         return mixture.to(img.dtype)

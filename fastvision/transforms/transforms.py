@@ -11,7 +11,15 @@ from fastvision.transforms._colour import (
     RandomPosterize,
     RandomSolarize,
 )
-from fastvision.transforms._containers import Compose, Lambda, RandomApply, RandomChoice, RandomOrder, RandomTransforms
+from fastvision.transforms._containers import (
+    Compose,
+    Lambda,
+    MultiView,
+    RandomApply,
+    RandomChoice,
+    RandomOrder,
+    RandomTransforms,
+)
 from fastvision.transforms._conversion import (
     ConvertImageDtype,
     LinearTransformation,

@@ -68,7 +68,8 @@ KERNEL_STEPS = [
         partial(step, **{name: 1.5})
         for step, name in ((F.adjust_contrast, "contrast_factor"), (F.adjust_sharpness, "sharpness_factor"))
     ),
-    partial(F.gaussian_blur, kernel_size=9),
+    F.hflip,
+    lambda pixels: arrays.through_image(pixels, lambda image: operations.blurred(image, (9, 9), (1.7, 1.7))),
     *(partial(F.affine, angle=3, translate=(1, 1), scale=0.7, shear=0, interpolation=mode) for mode in (0, 2, 3)),
 ]
 
@@ -79,8 +80,8 @@ def test_kernels_read_nothing_outside_their_input(mode, at_end):
     for size in ((1, 1), (5, 40), (11, 15), (16, 16), (17, 17), (33, 3), (47, 31), (70, 50)):
         image = noise(*size).convert(mode)
         pixels = fenced(np.atleast_3d(np.asarray(image)), at_end)
-        assert_same(arrays.float_planes(pixels).transpose(1, 2, 0), pixels / np.float32(255))
-        assert_same(arrays.float_pixels(pixels), pixels / np.float32(255))
+        assert_same(arrays.deferred_floats(pixels).array().transpose(1, 2, 0), pixels / np.float32(255))
+        assert_same(F.to_array(pixels), pixels / np.float32(255))
         for step in KERNEL_STEPS:
             assert_same(step(pixels), step(pixels.copy()))
         for target in ((9, 9), (90, 2), (size[0], 60)):

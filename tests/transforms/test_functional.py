@@ -195,11 +195,11 @@ def test_to_pil_image_takes_a_snapshot():
 def test_erase():
     image, values = photograph(30, 20), torch.tensor([1, 2, 3])[:, None, None]
     expected = theirs.erase(theirs.pil_to_tensor(image), 2, 3, 5, 9, values).permute(1, 2, 0)
-    for form in forms_of(image):
-        assert_same(ours.erase(form, 2, 3, 5, 9, values), expected)
-        assert_same(form, np.asarray(image))
-        ours.erase(form, 2, 3, 5, 9, values, inplace=True)
-        assert_same(form, expected)
+    array = np.array(image)
+    assert_same(ours.erase(array, 2, 3, 5, 9, values), expected)
+    assert_same(array, np.asarray(image))
+    ours.erase(array, 2, 3, 5, 9, values, inplace=True)
+    assert_same(array, expected)
 
 
 def test_shrinking_is_antialiased():

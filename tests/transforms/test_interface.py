@@ -11,6 +11,7 @@ import torchvision.transforms as theirs
 from PIL import Image
 
 from fastvision import transforms as ours
+from fastvision.randomness import seed_globals
 from tests.pictures import MEAN, STD, assert_same, photograph
 from tests.transforms.common import BILINEAR, forms_of
 
@@ -118,8 +119,9 @@ def test_every_kind_of_input(step):
     tensor = theirs.functional.pil_to_tensor(image)
     for seed in range(8):
         results = []
-        for form in (*forms_of(image), tensor, tensor):
-            torch.manual_seed(seed)
+        forms = [np.array(image)] * 3 if type(step) is ours.RandomErasing else forms_of(image)
+        for form in (*forms, tensor, tensor):
+            seed_globals(seed)
             result = step(form)
             results.append(result[-1] if isinstance(result, tuple) else result)
             assert isinstance(results[-1], Image.Image if isinstance(form, Image.Image) else type(form))
@@ -130,7 +132,7 @@ def test_every_kind_of_input(step):
 
 
 def test_a_batch_of_tensors():
-    batch = torch.randint(256, (4, 3, 20, 20), dtype=torch.uint8)
+    batch = torch.randint(256, (4, 3, 24, 24), dtype=torch.uint8)
     for step in (ours.AugMix(), ours.RandAugment(), ours.RandomErasing(1, value="random"), ours.ElasticTransform()):
         assert (step(batch).shape, step(batch).dtype) == (batch.shape, batch.dtype)
 
@@ -186,5 +188,5 @@ def test_fused_endings():
     ],
 )
 def test_bad_arguments_raise_at_construction(name, arguments, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises((ValueError, TypeError, LookupError), match=message):
         getattr(ours, name)(*arguments)

@@ -1,4 +1,4 @@
-"""Random parameters follow torchvision's distributions, and the same parameters give its pixels."""
+"""A Loader's keyed draws follow torchvision's distributions, and the same parameters give its pixels."""
 
 import random
 
@@ -8,9 +8,11 @@ import torch
 import torchvision.transforms as theirs
 from PIL import Image
 
+from fastvision import randomness
 from fastvision import transforms as ours
 from fastvision.datasets import ImageFolder
 from fastvision.transforms import autoaugment
+from fastvision.transforms._operations import OTHERS, WARPS
 from tests.pictures import assert_same, noise, photograph
 from tests.transforms.common import BILINEAR, PICTURES, assert_close
 
@@ -28,7 +30,9 @@ def assert_same_distribution(draw):
     """Kolmogorov and Smirnov's test on each number that `draw(package)` returns, at a level of 1e-4."""
     torch.manual_seed(0)
     random.seed(0)
-    mine, original = (np.array([flat(draw(T)) for _ in range(DRAWS)]).T for T in (ours, theirs))
+    with randomness.samples():
+        randomness.begin_sample(0)
+        mine, original = (np.array([flat(draw(T)) for _ in range(DRAWS)]).T for T in (ours, theirs))
     for first, second in zip(mine, original, strict=True):
         points = np.concatenate([first, second])
         shares = [np.searchsorted(np.sort(values), points + 1e-6) / DRAWS for values in (first, second)]
@@ -68,7 +72,7 @@ def test_parameters(name):
 
 @pytest.mark.parametrize("name", ["AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"])
 def test_operations_and_magnitudes(name, monkeypatch):
-    names, calls = sorted([*autoaugment.WARPS, *autoaugment._OTHERS]), []
+    names, calls = sorted([*WARPS, *OTHERS]), []
 
     def record(img, op_name, magnitude, *_, **__):
         calls.append((names.index(op_name), magnitude))
@@ -110,7 +114,7 @@ def test_each_operation(picture, interpolation):
     for name, (magnitudes, signed) in space.items():
         for magnitude in magnitudes.ravel().tolist():
             arguments = name, -magnitude if signed else magnitude, interpolation, [128]
-            most = interpolation is BILINEAR and name in autoaugment.WARPS
+            most = interpolation is BILINEAR and name in WARPS
             assert_close(
                 autoaugment._apply_op(image, *arguments), theirs.autoaugment._apply_op(image, *arguments), most
             )
@@ -139,7 +143,7 @@ def test_augmix(picture, depth, most, monkeypatch):
     """
     image, calls, weights, apply = PICTURES[picture], [], [0.4, 0.3, 0.2, 0.1], autoaugment._apply_op
     monkeypatch.setattr(autoaugment, "_apply_op", lambda img, *rest: calls.append(rest[:2]) or apply(img, *rest))
-    monkeypatch.setattr(ours.AugMix, "_weights", lambda *_: weights)
+    monkeypatch.setattr(ours.AugMix, "_weights", lambda *_: np.array([weights]))
     results, expected = [], []
     for seed in range(60):
         torch.manual_seed(seed)

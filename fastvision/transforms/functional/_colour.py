@@ -1,55 +1,82 @@
 """Colour and tone. Grey and RGB images take the kernels; other modes go to Pillow."""
 
+# Each function returns the kind of image that it is given, which mypy cannot follow.
+# mypy: disable-error-code="return-value"
+
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
 
-from fastvision.checks import check_whole
+from fastvision.frameworks import is_tensor
 from fastvision.image import DeferredImage, operations
+from fastvision.image.deferred import TensorImage
 from fastvision.image.kernels.colour import BRIGHTNESS, CONTRAST, HUE, SATURATION
 from fastvision.image.kernels.common import Pixels
-from fastvision.transforms.functional._inputs import image_function
+from fastvision.transforms._arguments import ImageT, as_float
+from fastvision.transforms.functional._inputs import on_others, without_info
 
 _LEVELS = np.arange(256, dtype=np.uint8).reshape(1, 256, 1)
 _INVERTED = 255 - _LEVELS
 
 
-@image_function()
-def adjust_brightness(img: Any, brightness_factor: float) -> Any:
+def adjust_brightness(img: ImageT, brightness_factor: float) -> ImageT:
     """0 gives black, and 1 the image itself."""
-    adjusted = operations.adjusted(img, BRIGHTNESS, brightness_factor)
+    if not isinstance(img, Image.Image):
+        return on_others(adjust_brightness, img, brightness_factor)
+    adjusted = without_info(operations.adjusted(img, BRIGHTNESS, as_float("brightness_factor", brightness_factor)))
     return adjusted or ImageEnhance.Brightness(img).enhance(brightness_factor)
 
 
-@image_function()
-def adjust_contrast(img: Any, contrast_factor: float) -> Any:
+def adjust_contrast(img: ImageT, contrast_factor: float) -> ImageT:
     """0 gives the image's mean grey, and 1 the image itself."""
-    return operations.adjusted(img, CONTRAST, contrast_factor) or ImageEnhance.Contrast(img).enhance(contrast_factor)
+    if not isinstance(img, Image.Image):
+        return on_others(adjust_contrast, img, contrast_factor)
+    adjusted = without_info(operations.adjusted(img, CONTRAST, as_float("contrast_factor", contrast_factor)))
+    return adjusted or ImageEnhance.Contrast(img).enhance(contrast_factor)
 
 
-@image_function()
-def adjust_saturation(img: Any, saturation_factor: float) -> Any:
+def adjust_saturation(img: ImageT, saturation_factor: float) -> ImageT:
     """0 gives a grey image, and 1 the image itself."""
-    adjusted = operations.adjusted(img, SATURATION, saturation_factor)
+    if not isinstance(img, Image.Image):
+        return on_others(adjust_saturation, img, saturation_factor)
+    adjusted = operations.adjusted(img, SATURATION, as_float("saturation_factor", saturation_factor))
     return adjusted or ImageEnhance.Color(img).enhance(saturation_factor)
 
 
-@image_function()
-def adjust_hue(img: Any, hue_factor: float) -> Any:
+def adjust_hue(img: ImageT, hue_factor: float) -> ImageT:
     """Turns the hue by -0.5 to 0.5 of the colour circle."""
+    if not isinstance(img, Image.Image):
+        return on_others(adjust_hue, img, hue_factor)
     if not -0.5 <= hue_factor <= 0.5:
         raise ValueError(f"hue_factor={hue_factor!r}: it must be between -0.5 and 0.5")
     if img.mode in ("1", "L", "I", "F"):
         return img
-    turned: Any = operations.adjusted(img if img.mode == "RGB" else img.convert("RGB"), HUE, hue_factor)
+    turned: Any = without_info(operations.adjusted(img if img.mode == "RGB" else img.convert("RGB"), HUE, hue_factor))
     return turned if img.mode == "RGB" else turned.convert(img.mode)
 
 
-@image_function()
-def adjust_gamma(img: Any, gamma: float, gain: float = 1) -> Any:
+_ADJUSTMENTS = adjust_brightness, adjust_contrast, adjust_saturation, adjust_hue
+_KINDS = BRIGHTNESS, CONTRAST, SATURATION, HUE
+
+
+def jittered(img: Any, order: Sequence[int], factors: Sequence[float | None]) -> Any:
+    """`img` with its brightness, contrast, saturation and hue adjusted by their `factors`, in this `order`."""
+    if isinstance(img, DeferredImage) and img.plan and img.mode == "RGB" and None not in factors:
+        adjustments = [(_KINDS[number], factors[number]) for number in order]
+        return without_info(operations.adjusted_in_turn(img, adjustments))  # one image instead of four
+    for number in order:
+        if (factor := factors[number]) is not None:
+            img = _ADJUSTMENTS[number](img, factor)
+    return img
+
+
+def adjust_gamma(img: ImageT, gamma: float, gain: float = 1) -> ImageT:
     """255 * gain * (level / 255) ** gamma"""
+    if not isinstance(img, Image.Image):
+        return on_others(adjust_gamma, img, gamma, gain)
     if gamma < 0:
         raise ValueError(f"gamma={gamma!r}: it must not be negative")
     table = np.clip(255.999 * gain * (_LEVELS / 255) ** gamma, 0, 255).astype(np.uint8)
@@ -57,37 +84,54 @@ def adjust_gamma(img: Any, gamma: float, gain: float = 1) -> Any:
 
 
 def check_grey_channels(num_output_channels: int) -> None:
+    """Raises unless `num_output_channels` is 1 or 3."""
     if num_output_channels not in (1, 3):
         raise ValueError(f"num_output_channels={num_output_channels!r}: it must be 1 or 3")
 
 
-@image_function()
-def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
+def rgb_to_grayscale(img: ImageT, num_output_channels: int = 1) -> ImageT:
+    if not isinstance(img, Image.Image):
+        return on_others(rgb_to_grayscale, img, num_output_channels)
     check_grey_channels(num_output_channels)
-    if num_output_channels == 1 and not isinstance(img, DeferredImage):
+    if num_output_channels == 1:
         return img.convert("L")
-    return operations.greyed(img if img.mode == "RGB" else img.convert("L"), num_output_channels)
+    return without_info(operations.greyed(img if img.mode == "RGB" else img.convert("L"), 3))
 
 
-def to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
+def to_grayscale(img: ImageT, num_output_channels: int = 1) -> ImageT:
+    if is_tensor(img):
+        raise TypeError("to_grayscale takes no tensor. Use rgb_to_grayscale.")
     return rgb_to_grayscale(img, num_output_channels)
 
 
-@image_function()
-def invert(img: Any) -> Any:
+def invert(img: ImageT) -> ImageT:
+    if not isinstance(img, Image.Image):
+        return on_others(invert, img)
     return operations.looked_up(img, _INVERTED) or ImageOps.invert(img)
+
+
+def check_bits(bits: int) -> None:
+    """Raises unless `bits` is a whole number from 0 to 8."""
+    if not 0 <= bits <= 8:
+        raise ValueError(f"bits={bits!r}: it must be from 0 to 8")
+    if not hasattr(bits, "__index__"):
+        raise TypeError(f"bits={bits!r}: it must be a whole number")
 
 
 @functools.lru_cache(maxsize=16, typed=True)
 def _posterizing_table(bits: int) -> Pixels:
-    check_whole("bits", bits, 0, 8)
+    check_bits(bits)
     return _LEVELS & np.uint8(0xFF00 >> int(bits) & 255)
 
 
-@image_function()
-def posterize(img: Any, bits: int) -> Any:
+def posterize(img: ImageT, bits: int) -> ImageT:
     """Keeps each level's highest `bits` bits."""
-    return operations.looked_up(img, _posterizing_table(bits)) or ImageOps.posterize(img, bits)
+    if not isinstance(img, Image.Image):
+        return on_others(posterize, img, bits)
+    table = _posterizing_table(bits)
+    if bits == 0 and not isinstance(img, TensorImage):
+        return ImageOps.posterize(img, bits)  # Pillow 13 refuses it
+    return operations.looked_up(img, table) or ImageOps.posterize(img, bits)
 
 
 @functools.lru_cache(maxsize=64)
@@ -95,19 +139,24 @@ def _solarizing_table(threshold: float) -> Pixels:
     return np.where(threshold > _LEVELS, _LEVELS, _INVERTED)
 
 
-@image_function()
-def solarize(img: Any, threshold: float) -> Any:
+def solarize(img: ImageT, threshold: float) -> ImageT:
     """Inverts the levels from `threshold` up."""
-    return operations.looked_up(img, _solarizing_table(float(threshold))) or ImageOps.solarize(img, threshold)  # type: ignore[arg-type]
+    if not isinstance(img, Image.Image):
+        return on_others(solarize, img, threshold)
+    limit = as_float("threshold", threshold)
+    table = _solarizing_table(float(np.float32(limit)) if isinstance(img, TensorImage) else limit)  # as torch compares
+    return operations.looked_up(img, table) or ImageOps.solarize(img, threshold)  # type: ignore[arg-type]
 
 
-@image_function()
-def autocontrast(img: Any) -> Any:
+def autocontrast(img: ImageT) -> ImageT:
     """Stretches each channel to the full range."""
+    if not isinstance(img, Image.Image):
+        return on_others(autocontrast, img)
     return operations.stretched(img) or ImageOps.autocontrast(img)
 
 
-@image_function()
-def equalize(img: Any) -> Any:
+def equalize(img: ImageT) -> ImageT:
     """Flattens each channel's histogram."""
+    if not isinstance(img, Image.Image):
+        return on_others(equalize, img)
     return operations.equalized(img) or ImageOps.equalize(img)

@@ -1,31 +1,35 @@
 """Resizing, cropping, padding and flipping."""
 
+# Each function returns the kind of image that it is given, which mypy cannot follow.
+# mypy: disable-error-code="return-value"
+
 import warnings
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from fastvision.image import DeferredImage, operations, render_all
+from fastvision.image.limits import under_our_limit
 from fastvision.transforms import _arguments
-from fastvision.transforms._arguments import Fill, InterpolationMode, Size
+from fastvision.transforms._arguments import Fill, ImageT, Interpolation, InterpolationMode, Size
 from fastvision.transforms.functional._inputs import (
     Function,
     each_channel,
     get_dimensions,
     get_image_num_channels,
-    image_function,
     image_like,
+    on_others,
     pillow_fill,
+    without_info,
 )
 
 
 def check_resize(size: Size, max_size: int | None) -> Sequence[int]:
-    """`size` as one or two numbers."""
-    sides: Any = (size,) if isinstance(size, int | Integral) else _arguments.numbers("size", size, (1, 2))
-    if min(sides) < 1:
+    """`size` as one or two numbers, if it and `max_size` make sense."""
+    sides: Any = (size,) if isinstance(size, int) else _arguments.numbers("size", size, (1, 2))
+    if min(sides) <= 0:
         raise ValueError(f"size={size!r}: sizes must be positive")
     if max_size is not None and (len(sides) != 1 or max_size <= sides[0]):
         raise ValueError(f"max_size={max_size}, size={size}: size must be the shorter side alone, and below max_size")
@@ -33,6 +37,7 @@ def check_resize(size: Size, max_size: int | None) -> Sequence[int]:
 
 
 def resized_size(width: int, height: int, sides: Sequence[int], max_size: int | None) -> tuple[int, int]:
+    """The new width and height of an image of this `width` and `height`, for `sides` and `max_size` as checked."""
     if len(sides) == 2:
         return sides[1], sides[0]
     short, long = sides[0], int(sides[0] * max(width, height) / min(width, height))
@@ -41,16 +46,19 @@ def resized_size(width: int, height: int, sides: Sequence[int], max_size: int | 
     return (short, long) if width <= height else (long, short)
 
 
-@image_function(each_channel)
 def resize(
-    img: Any,
+    img: ImageT,
     size: Size,
-    interpolation: InterpolationMode = InterpolationMode.BILINEAR,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
     max_size: int | None = None,
     antialias: bool | None = True,
-) -> Any:
+) -> ImageT:
     """`size` is (height, width), or the shorter side. As in torchvision, only tensors can go without antialiasing."""
+    if not isinstance(img, Image.Image):
+        return on_others(resize, img, size, interpolation, max_size, antialias, other_arrays=each_channel)
     filter_code = _arguments.pillow_filter(interpolation)
+    if size is None:
+        raise ValueError("size=None: give the shorter side, or (height, width). Only v2 resizes by max_size alone.")
     new_size = resized_size(*img.size, check_resize(size, max_size), max_size)  # type: ignore[call-arg]
     if new_size == img.size:
         return img
@@ -66,13 +74,14 @@ def _crop_array(_: Function, array: np.ndarray, top: int, left: int, height: int
     return result
 
 
-@image_function(_crop_array)
-def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
+def crop(img: ImageT, top: int, left: int, height: int, width: int) -> ImageT:
     """What lies outside the image is zero."""
-    return img.crop((left, top, left + width, top + height))
+    if not isinstance(img, Image.Image):
+        return on_others(crop, img, top, left, height, width, other_arrays=_crop_array)
+    return under_our_limit(img).crop((left, top, left + width, top + height))
 
 
-def center_crop(img: Any, output_size: Size) -> Any:
+def center_crop(img: ImageT, output_size: Size) -> ImageT:
     """A smaller image is padded with zeros."""
     _, height, width = get_dimensions(img)
     crop_height, crop_width = _arguments.pair("output_size", output_size)
@@ -85,19 +94,23 @@ def center_crop(img: Any, output_size: Size) -> Any:
 
 
 def resized_crop(
-    img: Any,
+    img: ImageT,
     top: int,
     left: int,
     height: int,
     width: int,
     size: Size,
-    interpolation: InterpolationMode = InterpolationMode.BILINEAR,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
     antialias: bool | None = True,
-) -> Any:
+) -> ImageT:
+    if antialias and isinstance(img, DeferredImage) and type(size) is tuple and len(size) == 2:
+        box = left, top, left + width, top + height
+        if resized := operations.resized_crop(img, box, (size[1], size[0]), _arguments.pillow_filter(interpolation)):
+            return resized
     return resize(crop(img, top, left, height, width), size, interpolation, None, antialias)
 
 
-def five_crop(img: Any, size: Size) -> tuple[Any, ...]:
+def five_crop(img: ImageT, size: Size) -> tuple[ImageT, ...]:
     """The four corners, then the centre."""
     _, height, width = get_dimensions(img)
     crop_height, crop_width = _arguments.pair("size", size)
@@ -107,7 +120,7 @@ def five_crop(img: Any, size: Size) -> tuple[Any, ...]:
     return *(crop(img, *corner, crop_height, crop_width) for corner in corners), center_crop(img, size)
 
 
-def ten_crop(img: Any, size: Size, vertical_flip: bool = False) -> tuple[Any, ...]:
+def ten_crop(img: ImageT, size: Size, vertical_flip: bool = False) -> tuple[ImageT, ...]:
     """`five_crop` of the image, then of its mirror image."""
     render_all(img)
     mirrored = (vflip if vertical_flip else hflip)(img)
@@ -129,24 +142,28 @@ def _pad_array(
     return result
 
 
-@image_function(_pad_array)
-def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> Any:
+def pad(img: ImageT, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> ImageT:
     """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). Negative ones crop."""
+    if not isinstance(img, Image.Image):
+        return on_others(pad, img, padding, fill, padding_mode, other_arrays=_pad_array)
     borders = _arguments.borders(padding, padding_mode)
+    _arguments.check_fill(fill, TypeError)
     colour = pillow_fill(fill, img) if padding_mode == "constant" else 0
     gains = isinstance(img, DeferredImage) or padding_mode != "constant"
-    if gains and (deferred := operations.padded(img, borders, padding_mode, colour)):
+    if gains and (deferred := without_info(operations.padded(img, borders, padding_mode, colour))):
         return deferred
     if padding_mode == "constant":
         return ImageOps.expand(img, borders, colour)
     return image_like(_pad_array(pad, np.asarray(img), borders, 0, padding_mode), img)
 
 
-@image_function(lambda _, array: array[:, ::-1].copy())
-def hflip(img: Any) -> Any:
+def hflip(img: ImageT) -> ImageT:
+    if not isinstance(img, Image.Image):
+        return on_others(hflip, img, other_arrays=lambda _, array: array[:, ::-1].copy())
     return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
-@image_function(lambda _, array: array[::-1].copy())
-def vflip(img: Any) -> Any:
+def vflip(img: ImageT) -> ImageT:
+    if not isinstance(img, Image.Image):
+        return on_others(vflip, img, other_arrays=lambda _, array: array[::-1].copy())
     return img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)

@@ -1,6 +1,5 @@
 """The kinds of input that functions take: PIL images, HWC arrays and torch tensors."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +10,14 @@ from PIL import Image
 from fastvision.frameworks import is_tensor, require
 from fastvision.image import arrays
 from fastvision.image.plan import with_channels
-from fastvision.transforms._arguments import Fill, InterpolationMode, fill_per_channel
+from fastvision.transforms._arguments import Fill, ImageLike, fill_per_channel
+from fastvision.transforms.functional._torchvision import with_torchvision
 
 Function = Callable[..., Any]
 
 
 def not_an_image(value: Any) -> TypeError:
+    """The error for a `value` that is none of the three."""
     shape = f" of shape {value.shape}" if isinstance(value, np.ndarray) else ""
     return TypeError(
         f"Expected a PIL image, a height x width [x channels] array or a tensor, but got {type(value).__name__}{shape}"
@@ -24,61 +25,56 @@ def not_an_image(value: Any) -> TypeError:
 
 
 def is_array(value: Any) -> bool:
+    """Whether the `value` is an array with the axes of an image."""
     return isinstance(value, np.ndarray) and value.ndim in (2, 3)
 
 
-def with_torchvision(name: str, *args: Any, **kwargs: Any) -> Any:
-    functional = require("torchvision.transforms.functional")
-
-    def translated(value: Any) -> Any:
-        return functional.InterpolationMode(value.value) if type(value) is InterpolationMode else value
-
-    return getattr(functional, name)(*map(translated, args), **{key: translated(kwargs[key]) for key in kwargs})
-
-
-def _as_tensor(function: Function, array: np.ndarray, *args: Any, **kwargs: Any) -> np.ndarray:
-    return through_tensor(array, lambda tensor: with_torchvision(function.__name__, tensor, *args, **kwargs))
+def _as_tensor(function: Function, array: np.ndarray, *args: Any) -> np.ndarray:
+    return through_tensor(array, lambda tensor: with_torchvision(function.__name__, tensor, *args))
 
 
 def through_tensor(array: np.ndarray, function: Function) -> np.ndarray:
-    result = function(require("torch").from_numpy(with_channels(array).copy()).permute(2, 0, 1))
-    pixels = result.permute(1, 2, 0).contiguous().numpy()
-    return pixels[:, :, 0] if array.ndim == 2 and pixels.shape[2] == 1 else pixels
+    """Applies a `function` on tensors to a copy of a channels-last `array`."""
+    return array_like(function(tensor_from(array)), array)
 
 
-def image_function(on_other_arrays: Function = _as_tensor) -> Callable[[Function], Function]:
+def tensor_from(array: np.ndarray) -> Any:
+    """A channels-first copy of a channels-last `array`."""
+    return require("torch").from_numpy(with_channels(array).copy()).permute(2, 0, 1)
+
+
+def array_like(tensor: Any, original: np.ndarray) -> np.ndarray:
+    """A channels-first `tensor` as an array, without a channel axis if the `original` has and needs none."""
+    pixels = tensor.permute(1, 2, 0).contiguous().numpy()
+    return pixels[:, :, 0] if original.ndim == 2 and pixels.shape[2] == 1 else pixels
+
+
+def on_others(function: Function, img: Any, *args: Any, other_arrays: Function = _as_tensor) -> Any:
     """Extends a function on PIL images to tensors, by torchvision's function of the same name, and to arrays.
 
-    An 8-bit array of up to four channels is treated as the PIL image that it would make. Other arrays go to
-    `on_other_arrays(function, array, ...)`, which by default treats them as tensors.
+    Args:
+        function: Takes a PIL image and `args`.
+        img: A tensor or an array. An 8-bit array of up to four channels is treated as the PIL image that it would make.
+        args: The function's other arguments, in torchvision's order.
+        other_arrays: Takes the function, any other array and `args`. By default it treats the array as a tensor.
     """
-
-    def extend(function: Function) -> Function:
-        @functools.wraps(function)
-        def dispatch(img: Any, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(img, Image.Image):
-                return function(img, *args, **kwargs)
-            if is_tensor(img):
-                return with_torchvision(function.__name__, img, *args, **kwargs)
-            if not is_array(img):
-                raise not_an_image(img)
-            if img.dtype == np.uint8 and (img.ndim == 2 or img.shape[2] <= 4):
-                return arrays.through_image(img, lambda image: function(image, *args, **kwargs))
-            return on_other_arrays(function, img, *args, **kwargs)
-
-        return dispatch
-
-    return extend
+    if is_tensor(img):
+        return with_torchvision(function.__name__, img, *args)
+    if not is_array(img):
+        raise not_an_image(img)
+    if img.dtype == np.uint8 and (img.ndim == 2 or img.shape[2] <= 4):
+        return arrays.through_image(img, lambda image: function(image, *args))
+    return other_arrays(function, img, *args)
 
 
 def as_one_image(steps: Function, img: Any) -> Any:
-    """Runs several functions on an 8-bit array without making an array of each one's result."""
+    """Runs `steps` on `img`. If that is an 8-bit array, no array is made of each step's result."""
     return arrays.through_image(img, steps) if isinstance(img, np.ndarray) and arrays.is_pixels(img) else steps(img)
 
 
-def each_channel(function: Function, array: np.ndarray, *args: Any, **kwargs: Any) -> np.ndarray:
-    """For `image_function`, where channels do not affect each other."""
-    arguments = inspect.signature(function).bind(None, *args, **kwargs).arguments
+def each_channel(function: Function, array: np.ndarray, *args: Any) -> np.ndarray:
+    """For `on_others`: applies the `function` with `args` to each channel of the `array` by itself."""
+    arguments = inspect.signature(function).bind(None, *args).arguments
     del arguments["img"]
     fills = fill_per_channel(arguments["fill"], get_image_num_channels(array)) if "fill" in arguments else ()
 
@@ -88,8 +84,15 @@ def each_channel(function: Function, array: np.ndarray, *args: Any, **kwargs: An
     return arrays.through_channels(array, apply)
 
 
+def without_info(image: Image.Image | None) -> Image.Image | None:
+    """Empties the `info` of a new `image`, where torchvision's result has none: a later step might read its EXIF."""
+    if image is not None:
+        image.info = {}
+    return image
+
+
 def image_like(array: np.ndarray, original: Image.Image) -> Image.Image:
-    """The way back from `np.asarray(original)`."""
+    """The way back from `np.asarray(original)`, for an `array` of the same type."""
     if original.mode == "1":
         return Image.fromarray(array)
     image = Image.frombytes(original.mode, array.shape[1::-1], array.tobytes())
@@ -99,6 +102,7 @@ def image_like(array: np.ndarray, original: Image.Image) -> Image.Image:
 
 
 def pillow_fill(fill: Fill, img: Image.Image) -> Any:
+    """The `fill` as Pillow takes it for `img`."""
     if img.mode == "RGB" and (fill is None or type(fill) is int):
         return (fill or 0,) * 3
     values = fill_per_channel(fill, get_image_num_channels(img))
@@ -106,8 +110,8 @@ def pillow_fill(fill: Fill, img: Image.Image) -> Any:
     return values if len(values) > 1 else values[0]
 
 
-def get_dimensions(img: Any) -> list[int]:
-    """[channels, height, width]"""
+def get_dimensions(img: ImageLike) -> list[int]:
+    """Returns [channels, height, width]."""
     if isinstance(img, Image.Image):
         width, height = img.size
         return [3 if img.mode == "RGB" else len(img.getbands()), height, width]
@@ -118,10 +122,11 @@ def get_dimensions(img: Any) -> list[int]:
     return [1, *img.shape][-3:]
 
 
-def get_image_size(img: Any) -> list[int]:
-    """[width, height]"""
+def get_image_size(img: ImageLike) -> list[int]:
+    """Returns [width, height]."""
     return get_dimensions(img)[:0:-1]
 
 
-def get_image_num_channels(img: Any) -> int:
+def get_image_num_channels(img: ImageLike) -> int:
+    """Returns the number of channels."""
     return get_dimensions(img)[0]

@@ -1,7 +1,7 @@
 """Which of torchvision's v2 functions we compute ourselves, and for which inputs and arguments.
 
-Masks, boxes, key points and videos always go to torchvision. So do warps and resizes of tensors to the nearest pixel,
-where float rounding inside torch decides between two pixels.
+Masks, boxes, key points and videos always go to torchvision. So do most warps and resizes of tensors to the nearest
+pixel, where float rounding inside torch decides between two pixels, and any argument that we would refuse.
 """
 
 from collections.abc import Callable
@@ -13,31 +13,37 @@ from PIL import Image
 from torchvision.transforms.v2 import functional as theirs
 
 from fastvision.image import arrays
-from fastvision.transforms import autoaugment
+from fastvision.image.arrays import DeferredTensor
+from fastvision.image.plan import Held
 from fastvision.transforms import functional as F
-from fastvision.transforms._arguments import InterpolationMode, interpolation_mode, pillow_filter
+from fastvision.transforms._arguments import InterpolationMode, borders
+from fastvision.transforms._operations import WARPS, apply_operation
 from fastvision.transforms.functional._conversion import is_readable, pixels_in
-from fastvision.transforms.functional._geometry import check_resize, resized_size
 from fastvision.transforms.functional._warps import projected
+from fastvision.transforms.v2 import _nearest
+from fastvision.transforms.v2._interpolation import own_mode
 from fastvision.transforms.v2._stand_ins import STAND_INS, StandIn
 
 # Takes an L or RGB image, and the rest of the v2 function's arguments. None leaves the call to torchvision.
 Kernel = Callable[..., Any]
 NEAREST, BILINEAR, BICUBIC = InterpolationMode.NEAREST, InterpolationMode.BILINEAR, InterpolationMode.BICUBIC
 
+_REFUSALS = (TypeError, ValueError, LookupError, RuntimeError)
 
-def _can_warp(image: Any, interpolation: Any) -> bool:
-    return not isinstance(image, StandIn) or interpolation_mode(interpolation) is BILINEAR
+
+def _can_warp(image: Any, mode: InterpolationMode) -> bool:
+    return mode is BILINEAR or not isinstance(image, StandIn)
+
+
+def _can_resize(image: Any, mode: InterpolationMode, antialias: Any) -> bool:
+    return not isinstance(image, StandIn) or (antialias is True and (mode is BILINEAR or mode is BICUBIC))
 
 
 def _resize(image: Any, size: Any, interpolation: Any = BILINEAR, max_size: Any = None, antialias: Any = True) -> Any:
-    if size is None or not isinstance(image, StandIn):
-        return None if size is None else F.resize(image, size, interpolation, max_size, antialias)
-    if not antialias or interpolation_mode(interpolation) not in (BILINEAR, BICUBIC):
+    mode = own_mode(interpolation)
+    if size is None or not _can_resize(image, mode, antialias):
         return None
-    width, height = resized_size(image.width, image.height, check_resize(size, max_size), max_size)
-    filter_code = pillow_filter(interpolation)
-    return image.resize((width, image.height), filter_code).resize((width, height), filter_code)  # torch's order
+    return F.resize(image, size, mode, max_size, antialias)
 
 
 def _resized_crop(
@@ -50,7 +56,21 @@ def _resized_crop(
     interpolation: Any = BILINEAR,
     antialias: Any = True,
 ) -> Any:
-    return _resize(_same_kind(F.crop(image, top, left, height, width), image), size, interpolation, None, antialias)
+    mode = own_mode(interpolation)
+    if not (type(top) is type(left) is type(height) is type(width) is int and height > 0 and width > 0):
+        return None
+    is_inside = 0 <= top <= image.height - height and 0 <= left <= image.width - width
+    if is_inside and _can_resize(image, mode, antialias):
+        return F.resized_crop(image, top, left, height, width, size, mode, antialias)
+    return _resize(_same_kind(F.crop(image, top, left, height, width), image), size, mode, None, antialias)
+
+
+def _pad(image: Any, padding: Any, fill: Any = None, padding_mode: str = "constant") -> Any:
+    left, top, right, bottom = borders(padding, padding_mode)
+    reflects_twice = max(left, right) >= image.width or max(top, bottom) >= image.height
+    if isinstance(image, StandIn) and padding_mode != "constant" and (reflects_twice or isinstance(fill, list | tuple)):
+        return None
+    return F.pad(image, padding, fill, padding_mode)
 
 
 def _affine(
@@ -60,20 +80,20 @@ def _affine(
     scale: Any,
     shear: Any,
     interpolation: Any = NEAREST,
-    *args: Any,
-    **kwargs: Any,
+    fill: Any = None,
+    center: Any = None,
 ) -> Any:
-    if not _can_warp(image, interpolation):
-        return None
-    return F.affine(image, angle, translate, scale, shear, interpolation, *args, **kwargs)
+    mode = own_mode(interpolation)
+    return F.affine(image, angle, translate, scale, shear, mode, fill, center) if _can_warp(image, mode) else None
 
 
 def _rotate(
-    image: Any, angle: Any, interpolation: Any = NEAREST, expand: bool = False, *args: Any, **kwargs: Any
+    image: Any, angle: Any, interpolation: Any = NEAREST, expand: bool = False, center: Any = None, fill: Any = None
 ) -> Any:
-    if not _can_warp(image, interpolation) or (expand and isinstance(image, StandIn)):
+    mode = own_mode(interpolation)
+    if not _can_warp(image, mode) or (expand and isinstance(image, StandIn)):
         return None
-    return F.rotate(image, angle, interpolation, expand, *args, **kwargs)
+    return F.rotate(image, angle, mode, expand, center, fill)
 
 
 def _perspective(
@@ -84,31 +104,66 @@ def _perspective(
     fill: Any = None,
     coefficients: Any = None,
 ) -> Any:
-    if not _can_warp(image, interpolation) or {startpoints is None, endpoints is None} != {coefficients is not None}:
+    mode = own_mode(interpolation)
+    if not _can_warp(image, mode) or isinstance(fill, np.generic):
         return None
     if coefficients is None:
-        return F.perspective(image, startpoints, endpoints, interpolation, fill)
-    return projected(image, Image.Transform.PERSPECTIVE, coefficients, interpolation, fill)
+        return F.perspective(image, startpoints, endpoints, mode, fill)
+    if startpoints is not None or endpoints is not None or len(coefficients) != 8:
+        return None
+    return projected(image, Image.Transform.PERSPECTIVE, coefficients, mode, fill)
 
 
 def _elastic(image: Any, displacement: Any, interpolation: Any = BILINEAR, fill: Any = None) -> Any:
-    if interpolation_mode(interpolation) is not BILINEAR or not is_readable(displacement):
+    if own_mode(interpolation) is not BILINEAR or not (torch.is_tensor(displacement) and is_readable(displacement)):
         return None
-    return F.elastic_transform(image, displacement, interpolation, fill)
+    return F.elastic_transform(image, displacement, BILINEAR, fill)
+
+
+def _within(function: Kernel, lowest: float, highest: float) -> Kernel:
+    """For a function of one amount, whose range torchvision checks for tensors only."""
+
+    def kernel(image: Any, *args: Any, **kwargs: Any) -> Any:
+        (amount,) = *args, *kwargs.values()
+        is_allowed = not isinstance(image, StandIn) or lowest <= amount <= highest
+        return function(image, amount) if is_allowed else None
+
+    return kernel
+
+
+def _posterize(image: Any, bits: Any) -> Any:
+    return F.posterize(image, bits) if isinstance(bits, int) else None
 
 
 def named_operation(image: Any, name: str, magnitude: float, interpolation: Any, fill: Any) -> Any:
-    """One of AutoAugment's."""
-    if name in autoaugment.WARPS and not name.startswith("Translate") and not _can_warp(image, interpolation):
-        return None
-    return autoaugment._apply_op(image, name, magnitude * (255 if name == "Solarize" else 1), interpolation, fill)
+    """The kernel for one of AutoAugment's operations on an `image`.
+
+    Args:
+        image: As for every kernel here.
+        name: The operation's.
+        magnitude: In v2's unit.
+        interpolation: For the warps.
+        fill: For the warps.
+    """
+    mode = own_mode(interpolation)
+    if name in WARPS and not _can_warp(image, mode):
+        if mode is not NEAREST:
+            return None
+        if not name.startswith("Translate"):  # those move whole pixels
+            return _nearest.warped(image, name, magnitude, fill)
+    return apply_operation(image, name, 255 * magnitude if name == "Solarize" else magnitude, mode, fill)
 
 
-_SAME_NAME = "adjust_brightness adjust_contrast adjust_gamma adjust_hue adjust_saturation adjust_sharpness autocontrast"
 _COSTLY: dict[Any, Kernel] = {
-    **{getattr(theirs, name): getattr(F, name) for name in _SAME_NAME.split()},
+    theirs.adjust_brightness: _within(F.adjust_brightness, 0, np.inf),
+    theirs.adjust_contrast: _within(F.adjust_contrast, 0, np.inf),
+    theirs.adjust_saturation: _within(F.adjust_saturation, 0, np.inf),
+    theirs.adjust_sharpness: _within(F.adjust_sharpness, 0, np.inf),
+    theirs.solarize: _within(F.solarize, -np.inf, 255),
+    theirs.adjust_gamma: F.adjust_gamma,
+    theirs.adjust_hue: F.adjust_hue,
+    theirs.autocontrast: F.autocontrast,
     theirs.equalize: F.equalize,
-    theirs.solarize: F.solarize,
     theirs.rgb_to_grayscale: F.rgb_to_grayscale,
     theirs.gaussian_blur: F.gaussian_blur,
     theirs.resize: _resize,
@@ -122,17 +177,17 @@ _COSTLY: dict[Any, Kernel] = {
 _CHEAP: dict[Any, Kernel] = {
     theirs.crop: F.crop,
     theirs.center_crop: F.center_crop,
-    theirs.pad: F.pad,
+    theirs.pad: _pad,
     theirs.horizontal_flip: F.hflip,
     theirs.vertical_flip: F.vflip,
     theirs.invert: F.invert,
-    theirs.posterize: F.posterize,
+    theirs.posterize: _posterize,
 }
 
 
 def _to_dtype(tensor: Any, dtype: Any = torch.float32, scale: bool = False) -> Any:
     pixels = pixels_in(tensor) if dtype is torch.float32 and scale else None
-    return None if pixels is None else torch.from_numpy(arrays.float_planes(pixels))
+    return None if pixels is None else DeferredTensor(Held(pixels), multiplies=True).result()
 
 
 def _normalize(tensor: Any, mean: Any, std: Any, inplace: bool = False) -> Any:
@@ -144,9 +199,8 @@ def _blur_floats(tensor: Any, kernel_size: Any, sigma: Any = None) -> Any:
     if tensor.dtype is not torch.float32 or tensor.ndim < 3 or not tensor.numel() or not is_readable(tensor):
         return None
     planes = tensor.numpy().reshape(-1, *tensor.shape[-2:])
-    return torch.from_numpy(np.stack([F.gaussian_blur(plane, kernel_size, sigma) for plane in planes])).view(
-        tensor.shape
-    )
+    blurred = np.stack([F.gaussian_blur(plane, kernel_size, sigma) for plane in planes])
+    return torch.from_numpy(blurred).view(tensor.shape)
 
 
 # These take a plain tensor.
@@ -160,7 +214,7 @@ ACCELERATED = {*_COSTLY, *_CHEAP, *_ON_TENSORS}
 
 def _same_kind(result: Any, image: Any) -> Any:
     """Pillow's own code returns ordinary images."""
-    return type(image).of(result) if isinstance(image, StandIn) else result
+    return type(image).of(result) if isinstance(image, StandIn) and type(result) is not type(image) else result
 
 
 def _on_8_bit_tensor(kernel: Kernel, tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -169,29 +223,38 @@ def _on_8_bit_tensor(kernel: Kernel, tensor: Any, *args: Any, **kwargs: Any) -> 
     image = None if pixels is None else kernel(arrays.image_over(pixels, StandIn), *args, **kwargs)
     if image is None:
         return None
-    result = StandIn.of(image).tensor(planar=single.is_contiguous())
+    stand_in = StandIn.of(image)
+    result = stand_in.planar_tensor() if single.is_contiguous() else stand_in.deferred().result()
     return result if single is tensor else result[None]
 
 
-def run(
-    kernel: Kernel | None, on_tensors: Kernel | None, fallback: Kernel, inpt: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """`kernel` if it takes the input, else `fallback`. `on_tensors` is the kernel's version for plain tensors."""
-    if isinstance(inpt, Image.Image):
-        is_ours = inpt.mode in ("L", "RGB") and 0 not in inpt.size
-        result = kernel(inpt, *args, **kwargs) if kernel and is_ours else None
-        if result is not None:
-            return _same_kind(result, inpt)
-        if isinstance(inpt, StandIn):
-            inpt = inpt.tensor()
-    if on_tensors and (kind := STAND_INS.get(type(inpt))):
-        result = on_tensors(inpt if kind is StandIn else inpt.as_subclass(torch.Tensor), *args, **kwargs)
-        if result is not None:
-            return kind.typed(result)
-    return fallback(inpt, *args, **kwargs)
+def run(kernel: Kernel | None, on_tensors: Kernel | None, stock: Kernel, inpt: Any, *args: Any, **kwargs: Any) -> Any:
+    """Computes one function by the first of three ways that takes the input and the arguments.
+
+    Args:
+        kernel: For L and RGB images, and for stand-ins.
+        on_tensors: For plain tensors.
+        stock: torchvision's way, whose verdict on a bad argument stands.
+        inpt: Any input of a v2 function.
+    """
+    try:
+        if isinstance(inpt, Image.Image):
+            if kernel and inpt.mode in ("L", "RGB") and 0 not in inpt.size:
+                result = kernel(inpt, *args, **kwargs)
+                if result is not None and 0 not in result.size:
+                    return _same_kind(result, inpt)
+        elif on_tensors and (kind := STAND_INS.get(type(inpt))):
+            result = on_tensors(inpt if kind is StandIn else inpt.as_subclass(torch.Tensor), *args, **kwargs)
+            if result is not None:
+                return kind.typed(result)
+    except _REFUSALS:
+        pass
+    return stock(inpt.deferred().result() if isinstance(inpt, StandIn) else inpt, *args, **kwargs)
 
 
 def for_tensors(kernel: Kernel | None, otherwise: Kernel | None = None) -> Kernel:
+    """A kernel for plain tensors: `kernel` for 8-bit ones, through a stand-in, and `otherwise` for the rest."""
+
     def on_tensors(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         if kernel and tensor.dtype is torch.uint8:
             return _on_8_bit_tensor(kernel, tensor, *args, **kwargs)
@@ -209,7 +272,7 @@ _KERNELS = {
 }
 
 
-def call(functional: Any, fallback: Kernel, inpt: Any, *args: Any, **kwargs: Any) -> Any:
-    """`functional(inpt, ...)`. `fallback` is torchvision's way to it."""
+def call(functional: Any, stock: Kernel, inpt: Any, *args: Any, **kwargs: Any) -> Any:
+    """`functional(inpt, ...)`, by our kernels if they take it, and else by `stock`, which is torchvision's way to it."""
     kernel, on_tensors = _KERNELS.get(functional, (None, None))
-    return run(kernel, on_tensors, fallback, inpt, *args, **kwargs)
+    return run(kernel, on_tensors, stock, inpt, *args, **kwargs)

@@ -1,0 +1,82 @@
+"""Tensors that compute their values when they are first used, so that plans can pass through users' code unrendered."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from fastvision.image.arrays import DeferredTensor, StandsIn
+
+_DESCRIPTIONS = {
+    *(getattr(torch.Tensor, name).__get__ for name in ("dtype", "device", "is_cuda", "is_cpu")),
+    *(getattr(torch.Tensor, name) for name in ("size", "dim", "numel", "is_floating_point", "__len__")),
+}
+
+
+class LazyTensor(StandsIn, torch.Tensor):
+    """A tensor without memory. Whatever is done to it is done to the real one, which is made once."""
+
+    _real: torch.Tensor
+
+    def real(self) -> torch.Tensor:
+        """The tensor that this one stands for."""
+        if self.deferred is not None:
+            self._real, self.deferred = self.deferred.result(), None
+        return self._real
+
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        """Follows the real tensor's, which torchvision's classes would not ask."""
+        return self._real.shape if self.deferred is None else torch.Size(self.deferred.shape)
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        """The length of `shape`."""
+        return len(self.shape)
+
+    @classmethod
+    def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _DESCRIPTIONS and getattr(args[0], "deferred", None):
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs or {})
+        return _on_real(func, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """For callers that skip `__torch_function__`, as torchvision's tensor classes make torch do."""
+        return _on_real(func, args, kwargs)
+
+    # torch does not route these through `__torch_function__`, or not in every version.
+
+    def as_subclass(self, cls: Any) -> Any:
+        """The real tensor as an instance of `cls`."""
+        return self.real().as_subclass(cls)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _itself, (self.real(),)
+
+
+def _itself(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor
+
+
+def _on_real(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    args, kwargs = tree_map_only(LazyTensor, LazyTensor.real, (args, kwargs or {}))
+    return function(*args, **kwargs)
+
+
+@functools.cache
+def _class_for(tensor_type: type | None) -> Any:
+    return LazyTensor if tensor_type is None else type(tensor_type.__name__, (LazyTensor, tensor_type), {})
+
+
+def standing_for(deferred: DeferredTensor) -> torch.Tensor:
+    """A tensor that will become the result of `deferred`."""
+    channels, _, width = deferred.shape
+    dtype, strides = (torch.uint8, (1, width * channels, channels)) if deferred.is_levels else (torch.float32, None)
+    kind = _class_for(deferred.tensor_type)
+    tensor: Any = torch.Tensor._make_wrapper_subclass(kind, deferred.shape, strides, dtype=dtype, device="cpu")
+    tensor.deferred = deferred
+    return tensor
