@@ -16,20 +16,36 @@ _DESCRIPTIONS = {
 
 
 class LazyTensor(StandsIn, torch.Tensor):
-    """A tensor without memory. Whatever is done to it is done to the real one, which is made once."""
+    """A tensor without memory. At its first use it becomes the real one, or where torch cannot do that, its proxy."""
 
-    _real: torch.Tensor
+    deferred = None
+    _real: torch.Tensor | None = None
+    _real_type: type = torch.Tensor
 
-    def real(self) -> torch.Tensor:
-        """The tensor that this one stands for."""
+    def _rendered(self) -> torch.Tensor:
         if self.deferred is not None:
             self._real, self.deferred = self.deferred.result(), None
+        if self._real is None:  # `as_subclass` has given this class to a tensor with memory
+            with torch._C.DisableTorchFunctionSubclass(), torch._C._DisableTorchDispatch():
+                self._real = torch.Tensor.as_subclass(self, self._real_type)
         return self._real
+
+    def _become_real(self) -> torch.Tensor:
+        if not isinstance(self, LazyTensor):  # it was given twice in one call
+            return self
+        real = self._rendered()
+        try:
+            with torch._C.DisableTorchFunctionSubclass():
+                torch.utils.swap_tensors(self, real)
+        except RuntimeError:  # something else refers to one of them
+            return real
+        real.__dict__.clear()  # it now holds what we held, which includes itself
+        return self
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
         """Follows the real tensor's, which torchvision's classes would not ask."""
-        return self._real.shape if self.deferred is None else torch.Size(self.deferred.shape)
+        return self._rendered().shape if self.deferred is None else torch.Size(self.deferred.shape)
 
     @property
     def ndim(self) -> int:  # type: ignore[override]
@@ -41,35 +57,40 @@ class LazyTensor(StandsIn, torch.Tensor):
         if func in _DESCRIPTIONS and getattr(args[0], "deferred", None):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
-        return _on_real(func, args, kwargs)
+        args, kwargs = tree_map_only(LazyTensor, cls._become_real, (args, kwargs or {}))
+        return func(*args, **kwargs)
 
     @classmethod
     def __torch_dispatch__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """For callers that skip `__torch_function__`, as torchvision's tensor classes make torch do."""
-        return _on_real(func, args, kwargs)
+        args, kwargs = tree_map_only(LazyTensor, cls._rendered, (args, kwargs or {}))
+        return func(*args, **kwargs)
 
     # torch does not route these through `__torch_function__`, or not in every version.
 
     def as_subclass(self, cls: Any) -> Any:
         """The real tensor as an instance of `cls`."""
-        return self.real().as_subclass(cls)
+        return self._become_real().as_subclass(cls)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _itself, (self.real(),)
+        return _itself, (self._rendered(),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self._become_real().__deepcopy__(memo)
+
+    def __repr__(self, **options: Any) -> str:
+        return self._become_real().__repr__(**options)
 
 
 def _itself(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _on_real(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    args, kwargs = tree_map_only(LazyTensor, LazyTensor.real, (args, kwargs or {}))
-    return function(*args, **kwargs)
-
-
 @functools.cache
 def _class_for(tensor_type: type | None) -> Any:
-    return LazyTensor if tensor_type is None else type(tensor_type.__name__, (LazyTensor, tensor_type), {})
+    if tensor_type is None:
+        return LazyTensor
+    return type(tensor_type.__name__, (LazyTensor, tensor_type), {"_real_type": tensor_type})
 
 
 def standing_for(deferred: DeferredTensor) -> torch.Tensor:

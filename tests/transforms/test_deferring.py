@@ -188,9 +188,10 @@ USES = [
     lambda tensor: tensor.unsqueeze_(0) + tensor.ndim,
     lambda tensor: their_v2.GaussianBlur(3, 1)(tensor),
     lambda tensor: v2.CenterCrop(9)(tensor),
-    lambda tensor: their_v2.ToDtype({type(tensor.as_subclass(torch.Tensor)): None, "others": None})(tensor) * 1,
     lambda tensor: theirs.Resize(9)(tensor),
     lambda tensor: np.asarray(T.ToPILImage()(tensor.clamp(0, 1))),
+    lambda tensor: torch.ones(tensor.shape).as_subclass(type(tensor)) + tensor,
+    lambda tensor: torch.tensor(len(repr(tensor))),
     changed_in_place,
 ]
 
