@@ -75,7 +75,10 @@ def from_huggingface(
     label_column: str | Sequence[str] | None = None,
     apply_exif_orientation: bool = True,
     split_by_rank: bool = True,
-) -> "HuggingFaceStream": ...
+) -> "HuggingFaceStream":
+    """A streaming Hugging Face dataset on the fast path. It yields (image, label)."""
+
+
 @overload
 def from_huggingface(
     dataset: Indexed,
@@ -87,7 +90,10 @@ def from_huggingface(
     label_column: str | Sequence[str] | None = None,
     apply_exif_orientation: bool = True,
     split_by_rank: bool = True,
-) -> HuggingFaceDataset: ...
+) -> HuggingFaceDataset:
+    """A Hugging Face dataset on the fast path. A sample is (image, label)."""
+
+
 def from_huggingface(
     dataset: Any,
     transform: Transform | None = None,

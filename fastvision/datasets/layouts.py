@@ -111,6 +111,7 @@ class _Reader:
             raise FileNotFoundError(f"Found no image, shard or pack in {folder.path}")
         if len(folder.images) > len(folder.shards):
             return [Split("all", "flat", folder.path)]
+        self.left_out += folder.images
         groups = defaultdict(list)
         for path in sorted(folder.shards):
             named = split_named(os.path.basename(path))
@@ -134,7 +135,7 @@ class _Reader:
 
     def _through_only_child(self, folder: Folder, child: Folder) -> list[Split]:
         named = split_named(child.name)
-        is_wrapped = child.is_dataset or (child.children and not child.images and (named or child.name == folder.name))
+        is_wrapped = child.is_dataset or (child.children and not child.images)
         if is_wrapped and len(folder.images) <= _MAX_NAMED:  # a cover picture or two may lie beside it
             self.left_out += folder.images
             splits = self.splits_in(child)
@@ -163,27 +164,30 @@ class _Reader:
             else:
                 self.left_out.append(child.path)
         splits: dict[str, Split] = {}
-        for name, (child, *rivals) in candidates.items():
+        for name in sorted(candidates, key=SPLIT_NAMES.index):
+            child, *rivals = candidates[name]
             if rivals and name != "test":
                 raise AmbiguousLayoutError(
                     f"In {folder.path}, each of {_listed(_names([child, *rivals]))} could be the {name} split. "
                     "Rename or move all but one, or give the path of the one to use."
                 )
             self.left_out += [rival.path for rival in rivals]
-            split, *others = self.splits_in(child)
-            if others:
-                raise AmbiguousLayoutError(f"The split {child.path} has splits of its own. Give that path to use them.")
-            splits[name] = replace(split, name=name)
-        return [_without_false_class(split, splits.get("train")) for split in splits.values()]
+            splits[name] = replace(self._split_in(child.whole(), name, splits.get("train")), name=name)
+        return list(splits.values())
 
-
-def _without_false_class(split: Split, training: Split | None) -> Split:
-    """Images without labels are often put in one folder, such as test/unknown, for the sake of ImageFolder."""
-    if split.kind != "classes" or training is None or training.kind != "classes":
+    def _split_in(self, folder: Folder, name: str, training: Split | None) -> Split:
+        classes = set(os.listdir(training.location)) if training and training.kind == "classes" else set()
+        if folder.children and classes.issuperset(_names(folder.children)):
+            self.left_out += folder.images
+            return Split(name, "classes", folder.path)
+        split, *others = self.splits_in(folder)
+        if others:
+            raise AmbiguousLayoutError(f"The split {folder.path} has splits of its own. Give that path to use them.")
+        if classes and name == "test" and split.kind == "classes":
+            first, *more = _names(Folder(split.location).children)
+            if not more and first not in classes:  # such as test/unknown, made for the sake of ImageFolder
+                return replace(split, kind="flat")
         return split
-    first, *others = Folder(split.location).children
-    is_class = others or os.path.isdir(os.path.join(training.location, first.name))
-    return split if is_class or split.name != "test" else replace(split, kind="flat")
 
 
 def _check_are_classes(folder: Folder) -> None:

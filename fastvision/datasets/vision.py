@@ -99,7 +99,9 @@ class VisionDataset(Transforming):
         target_transform: Takes a target, and returns what the sample holds in its place.
     """
 
-    _transformed = Transforming.apply_transforms  # the name in the guide of 0.1
+    def _transformed(self, image: Any, target: Any) -> tuple[Any, Any]:
+        """The name by which the guide of 0.1 calls `apply_transforms`."""
+        return self.apply_transforms(image, target)
 
     def __class_getitem__(cls, _: Any) -> type:
         return cls

@@ -1,32 +1,24 @@
 import pytest
 import webdataset
 
-from fastvision.datasets import ImageFolder
-from tests.scripts import run
+from fastvision.datasets import ImageFolder, records
 
 
 @pytest.fixture(scope="session")
 def tfrecords(image_folder, tmp_path_factory):
-    """The image folder in ImageNet's layout, written by TensorFlow. Do not modify it."""
-    folder = tmp_path_factory.mktemp("tfrecords")
-    code = """
-        import pathlib, sys
-        import tensorflow as tf
+    """The image folder in ImageNet's layout. A test compares it with what TensorFlow writes. Do not modify it."""
+    folder, paths = tmp_path_factory.mktemp("tfrecords"), sorted(image_folder.glob("*/*"))
 
-        paths = sorted(pathlib.Path(sys.argv[1]).glob("*/*"))
-        for shard, part in enumerate((paths[:10], [], paths[10:])):
-            with tf.io.TFRecordWriter(f"{sys.argv[2]}/train-{shard:05}-of-00003") as writer:
-                for path in part:
-                    example, label = tf.train.Example(), "abc".index(path.parent.name[0])
-                    features = example.features.feature
-                    features["image/encoded"].bytes_list.value.append(path.read_bytes())
-                    features["image/class/label"].int64_list.value.append(label + 1)
-                    features["label"].int64_list.value.append(label)
-                    features["image/class/text"].bytes_list.value.append(path.parent.name.encode())
-                    features["box"].float_list.value.extend([0.25, 0.5])
-                    writer.write(example.SerializeToString())
-    """
-    run(code, tmp_path_factory.mktemp("script"), image_folder, folder)
+    def record(path):
+        label = "abc".index(path.parent.name[0])
+        simple = {"image/encoded": path.read_bytes(), "image/class/text": path.parent.name.encode()}
+        example = records._example_class().FromString(records.example(simple | {"label": label}))
+        example.features.feature["image/class/label"].int64_list.value.append(label + 1)
+        example.features.feature["box"].float_list.value.extend([0.25, 0.5])
+        return records.framed(example.SerializeToString())[0]
+
+    for shard, part in enumerate((paths[:10], [], paths[10:])):
+        (folder / f"train-{shard:05}-of-00003").write_bytes(b"".join(map(record, part)))
     return folder
 
 

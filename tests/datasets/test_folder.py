@@ -91,7 +91,7 @@ def test_wrong_folders_say_what_is_expected(own_folder):
         ImageFolder(own_folder)
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.parametrize("start_method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_dataloader_workers_share_their_index(tmp_path, start_method):
     (tmp_path / "new").mkdir()
     for number in range(4):
@@ -149,3 +149,9 @@ def test_a_cached_listing_replaces_no_other_file(image_folder, tmp_path):
     with pytest.warns(UserWarning, match="notes.*another kind"):
         assert len(ImageFolder(image_folder, listing_cache=tmp_path / "notes")) == 24
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["apply_transforms", "_transformed"])
+def test_a_dataset_of_the_users_applies_its_transforms(name):
+    dataset = fastvision.datasets.VisionDataset(transform=lambda image: image.size, target_transform=str)
+    assert getattr(dataset, name)(photograph(30, 20), 7) == ((30, 20), "7")

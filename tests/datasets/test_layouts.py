@@ -63,6 +63,8 @@ def test_splits_and_wrappers_are_not_classes(tmp_path, folders, names):
         ("images/{blue,red}/1.jpg meta/train.txt", {"all": COLOURS}),
         ("{blue,red}/1.jpg all.tar", {"all": COLOURS}),
         ("blue/1.jpg", {"all": ["blue"]}),
+        ("wrapper/blue/1.jpg", {"all": ["blue"]}),
+        ("train/{blue,red}/1.jpg val/red/{a,b}/1.jpg", {"train": COLOURS, "val": ["red"]}),
         ("{1,2}.jpg", {"all": "flat"}),
         ("{1,2,old/3}.jpg", {"all": "flat"}),
         ("images/1.jpg labels/1.txt", {"all": "flat"}),

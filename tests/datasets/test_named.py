@@ -11,6 +11,7 @@ import struct
 import tarfile
 from pathlib import Path
 
+import jedi
 import numpy as np
 import pytest
 import torch
@@ -19,6 +20,7 @@ import torchvision
 import fastvision
 from fastvision.image import DeferredImage
 from tests.datasets.server import serving
+from tests.documents import CHECKOUT
 from tests.pictures import assert_same, noise, photograph
 
 ours, theirs = fastvision.datasets, torchvision.datasets
@@ -65,6 +67,16 @@ def check(name, *arguments, **options):
 def test_every_name_exists():
     assert all(hasattr(ours, name) for name in theirs.__all__)
     assert ours.SVHN is theirs.SVHN
+
+
+def test_editors_see_torchvisions_arguments():
+    project = jedi.Project(CHECKOUT)
+    for name in [name for name in dir(ours) if name in theirs.__all__ and name not in ours.__all__]:
+        (seen,) = jedi.Script(f"from fastvision import datasets\ndatasets.{name}(", project=project).get_signatures()
+        expected = list(inspect.signature(getattr(theirs, name)).parameters)
+        if name == "ImageNet":  # whose **kwargs are ImageFolder's
+            expected[2:] = list(inspect.signature(ours.ImageFolder).parameters)[1:]
+        assert [parameter.name for parameter in seen.params] == expected
 
 
 def test_imagenet(image_folder, tmp_path):

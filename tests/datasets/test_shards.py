@@ -32,6 +32,30 @@ def test_tfrecords_are_the_folder(image_folder, tfrecords):
         dataset[24]
 
 
+@pytest.mark.slow
+def test_records_that_tensorflow_wrote(image_folder, tfrecords, tmp_path):
+    code = """
+        import pathlib, sys
+        import tensorflow as tf
+
+        paths = sorted(pathlib.Path(sys.argv[1]).glob("*/*"))
+        for shard, part in enumerate((paths[:10], [], paths[10:])):
+            with tf.io.TFRecordWriter(f"{sys.argv[2]}/train-{shard:05}-of-00003") as writer:
+                for path in part:
+                    example, label = tf.train.Example(), "abc".index(path.parent.name[0])
+                    features = example.features.feature
+                    features["image/encoded"].bytes_list.value.append(path.read_bytes())
+                    features["image/class/label"].int64_list.value.append(label + 1)
+                    features["label"].int64_list.value.append(label)
+                    features["image/class/text"].bytes_list.value.append(path.parent.name.encode())
+                    features["box"].float_list.value.extend([0.25, 0.5])
+                    writer.write(example.SerializeToString())
+    """
+    run(code, tmp_path, image_folder, tmp_path)
+    for key in ("image/class/label", "label", "image/class/text", "box"):
+        assert_same_samples(TFRecordDataset(tmp_path, label_key=key), TFRecordDataset(tfrecords, label_key=key))
+
+
 def test_other_tfrecord_keys(tfrecords):
     assert [TFRecordDataset(tfrecords, label_key=key)[-1][1] for key in ("label", "image/class/text", None)] == [
         2,
