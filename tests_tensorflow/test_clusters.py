@@ -60,7 +60,7 @@ def programs(folder, train, strategy=None):
             self.model.stop_training = epoch == 1
             print("a callback ran")
 
-    model = compiled(keras.Sequential, keras.layers.Dropout(0.5))
+    model = compiled(keras.Sequential, keras.layers.Dropout(0.5, seed=1))
     options = {"batch_size": 8, "shuffle": False, "validation_data": (X[:5], Y[:5]), "verbose": 0}
     history = train(model, X, Y, epochs=3, callbacks=[Meddling()], **options).history
     return [*results, history["loss"], history["val_loss"], *model.weights]
