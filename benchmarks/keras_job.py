@@ -9,11 +9,12 @@ import keras
 
 import fastvision
 from benchmarks.harness import stamp
+from fastvision.train.launch import ProcessCount
 
 SIDE, BATCH = 180, 32
 
 
-def convnet() -> Any:
+def convnet() -> keras.Model:
     stages = [
         layer
         for filters in (16, 32, 64)
@@ -30,13 +31,13 @@ def convnet() -> Any:
     )
 
 
-def our_loader(folder: Path) -> Any:
+def our_loader(folder: Path) -> fastvision.loaders.Loader:
     T = fastvision.transforms
     steps = T.Compose([T.Resize((SIDE, SIDE)), T.ToArray()])
     return fastvision.loaders.Loader(fastvision.datasets.ImageFolder(folder, steps), BATCH, True)
 
 
-def main(folder: Path, name: str, route: str, processes: int) -> None:
+def main(folder: Path, name: str, route: str, processes: ProcessCount) -> None:
     model = (
         convnet()
         if name == "convnet"
@@ -59,4 +60,4 @@ def main(folder: Path, name: str, route: str, processes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3], int(sys.argv[4]))
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3], "auto" if sys.argv[4] == "auto" else int(sys.argv[4]))

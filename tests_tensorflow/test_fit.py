@@ -71,6 +71,40 @@ def test_a_loader_with_class_weights_between_two_stock_fits(image_folder):
     assert_same_training(together, alone)
 
 
+def test_an_interrupted_fit_resumes_from_its_backup_with_averaged_weights(tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 1:
+            raise KeyboardInterrupt
+
+    def trained(folder, **options):
+        options |= {"batch_size": 6, "epochs": 3, "shuffle": False, "validation_split": 0.3, "verbose": 0}
+        model = compiled(use_ema=True, ema_momentum=0.5)
+        callbacks = [keras.callbacks.BackupAndRestore(folder), keras.callbacks.SwapEMAWeights()]
+        with pytest.raises(KeyboardInterrupt):
+            fit(
+                model, X, Y, callbacks=[*callbacks, keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)], **options
+            )
+        model = compiled(use_ema=True, ema_momentum=0.5)
+        assert fit(model, X, Y, callbacks=callbacks, **options).epoch == [1, 2]
+        return model
+
+    assert_same_training(trained(tmp_path / "together", num_processes=2), trained(tmp_path / "alone"))
+
+
+def test_a_py_dataset_with_worker_processes():
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return X[index::2], Y[index::2]
+
+    alone, together = compiled(), compiled()
+    alone.fit(Batches(), epochs=2, shuffle=False, verbose=0)
+    fit(together, Batches(workers=2, use_multiprocessing=True), epochs=2, shuffle=False, verbose=0, num_processes=2)
+    assert_same_training(together, alone)
+
+
 def test_a_seeded_shuffle_of_arrays_and_a_model_that_fit_builds():
     def trained(train):
         keras.utils.set_random_seed(3)

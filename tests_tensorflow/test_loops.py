@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import keras
@@ -115,6 +116,29 @@ def test_plain_variables_and_a_tape_around_the_step(two_workers):
     with ours.data_parallel(2), divided():
         together = outcome(ours.distributed_step)
     assert_same(together, outcome(lambda step: step))
+
+
+def test_a_function_around_the_step_outlives_its_replicas(three_gpus):
+    def outcome(mark, blocks):
+        model = keras.Sequential(layers())
+        total = tf.Variable(0.0)
+        step = mark(tf.function(lambda images: total.assign_add(tf.reduce_sum(model(images)))))
+
+        @tf.function
+        def epoch():
+            for images, _ in DATA:
+                step(images)
+            return total.read_value()
+
+        for block in blocks:
+            with block:
+                yield epoch()
+
+    expected = list(outcome(lambda step: step, [nullcontext()] * 3))
+    found = outcome(ours.distributed_step, [ours.data_parallel(3), nullcontext(), ours.data_parallel(3)])
+    with divided() as plans:
+        assert_same(list(found), expected, atol=1e-4)
+    assert len(plans) == 2  # one for each block
 
 
 def test_a_loop_with_no_marked_step_is_right_and_warned_of(two_workers):

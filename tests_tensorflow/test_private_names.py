@@ -59,6 +59,8 @@ def test_the_strategy_of_a_model_and_its_optimizer():
 
 def test_the_state_of_the_runtime():
     assert not private.has_joined_cluster()
+    assert not tf.function(private.is_compiling, autograph=False)()
+    assert tf.function(private.is_compiling, autograph=False, jit_compile=True)()
     assert not private.is_recording_gradients()
     with tf.GradientTape():
         assert private.is_recording_gradients()

@@ -4,11 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
-import xxhash
 
 from fastvision.train.tf import tasks
-from fastvision.train.tf.collectives import Cluster
-from fastvision.train.tf.graphs import Dataflow
 from fastvision.train.tf.partition import Plan, Segment
 from fastvision.train.tf.replicas import Program
 from fastvision.train.tf.rules import multiplications
@@ -54,7 +51,7 @@ class ForwardCheck:
                 )
 
     def _undivided(self) -> list[tf.Tensor]:
-        plan, values = self._plan, self._sent
+        plan, values, self._sent = self._plan, self._sent, {}
         needed, operations = {plan.tensors[value.name].op for value in self._values}, []
         for operation in reversed(plan.flow.operations):
             if operation in needed:
@@ -79,19 +76,3 @@ def _smooth_operations(plan: Plan) -> set[tf.Operation]:
         if is_gradient or producers & rough or (rounds and producers & computed):
             rough.add(operation)
     return plan.rules.keys() - rough
-
-
-def check_same_step(flow: Dataflow, cluster: Cluster) -> None:
-    """Raises ValueError unless all machines have traced the same operations, with the same constants."""
-    hasher = xxhash.xxh3_64()
-    numbers = {operation: number for number, operation in enumerate(flow.inputs)}
-    for operation, inputs in flow.inputs.items():
-        shapes = [str(output.shape) for output in operation.outputs]
-        hasher.update(repr((operation.type, shapes, [numbers.get(tensor.op) for tensor in inputs])).encode())
-        if operation.type == "Const":
-            hasher.update(operation.node_def.attr["value"].SerializeToString())
-    if len(set(cluster.all_gather_object(hasher.intdigest(), "compare steps"))) > 1:
-        raise ValueError(
-            "The machines' copies of the model, the optimizer or the loss disagree. Each must make them in the same "
-            "way, with the same seeds."
-        )

@@ -42,8 +42,6 @@ class DividedSteps:
     def installed(self) -> Iterator[None]:
         """Divides the model's steps for the block."""
         model, names = self._model, [f"make_{phase}_function" for phase in _PHASES]
-        if model.run_eagerly:
-            raise ValueError("run_eagerly=True works in one process only")
         for name in names:
             if getattr(type(model), name) is not getattr(keras.Model, name):
                 raise ValueError(f"{type(model).__name__} has its own {name}, which works in one process only")
@@ -65,6 +63,8 @@ class DividedSteps:
         model = self._model
         if getattr(model, f"{phase}_function") is not None and not force:
             return
+        if model.run_eagerly:
+            raise ValueError("run_eagerly=True works in one process only")
         step, jit_compile = getattr(model, f"{phase}_step"), bool(model.jit_compile)
         divided = self._steps[phase] = ParallelStep(step, self._replicas, jit_compile, phase in self._sharded)
         undivided = tf.function(step, autograph=False, reduce_retracing=True, jit_compile=jit_compile)
@@ -74,8 +74,6 @@ class DividedSteps:
             batch = keras.tree.map_structure(
                 lambda part: None if isinstance(part, tf.experimental.Optional) else part, batch
             )
-            if model.run_eagerly:
-                return step(batch)
             return undivided(batch) if self.is_paused else divided(batch)
 
         function = partial(_predict, on_batch) if phase == "predict" else partial(_execute, on_batch, model)

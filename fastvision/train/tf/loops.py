@@ -13,6 +13,7 @@ from fastvision.loaders import Loader
 from fastvision.structures import leaves
 from fastvision.train import launch
 from fastvision.train.tf import private
+from fastvision.train.tf.calls import Call
 from fastvision.train.tf.scope import current_scope, dataset_of, open_scope
 from fastvision.train.tf.step import ParallelStep
 from fastvision.train.tf.strategies import average_loss
@@ -40,6 +41,7 @@ class distributed_step(Generic[Arguments, Result]):
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Result]:
         return self if instance is None else functools.partial(self, instance)
 
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """Runs the step.
 
@@ -56,7 +58,8 @@ class distributed_step(Generic[Arguments, Result]):
             function = self._step if is_traced else tf.function(self._step)
             jit_compile = private.is_jit_compiled(function)
             scope.steps[self] = ParallelStep(function, scope.replicas, jit_compile, self._is_sharded)
-        return scope.steps[self](*args, **kwargs)
+        # A tf.function around the step may outlive this scope, so it must look for the current one when it runs.
+        return scope.steps[self].run(Call(args, kwargs), later=self)
 
 
 def distributed_loss(loss: Callable[Arguments, tf.Tensor]) -> Callable[Arguments, tf.Tensor]:

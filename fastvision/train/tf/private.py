@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras.src.models import functional, model
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import function_def_to_graph, tensor_util
+from tensorflow.python.ops import control_flow_util
 
 Functional: type[keras.Model] = functional.Functional
 
@@ -83,6 +84,11 @@ def has_joined_cluster() -> bool:
 def is_recording_gradients() -> bool:
     """Whether a GradientTape is open in this thread."""
     return record.could_possibly_record()
+
+
+def is_compiling() -> bool:
+    """Whether the function being traced is one that XLA will compile."""
+    return control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
 
 
 def is_jit_compiled(function: tf.types.experimental.PolymorphicFunction) -> bool:
