@@ -135,7 +135,7 @@ def test_a_function_around_the_step_outlives_its_replicas(three_gpus):
                 yield epoch()
 
     expected = list(outcome(lambda step: step, [nullcontext()] * 3))
-    found = outcome(ours.distributed_step, [ours.data_parallel(3), nullcontext(), ours.data_parallel(3)])
+    found = outcome(ours.distributed_step, map(ours.data_parallel, (3, 1, 3)))
     with divided() as plans:
         assert_same(list(found), expected, atol=1e-4)
     assert len(plans) == 2  # one for each block
