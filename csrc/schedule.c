@@ -337,6 +337,12 @@ static void add_node(scheduler *self, const node *n, const node *source, result 
     case WARP_NODE:
         add_warp(self, n, state);
         break;
+    case REMAP_NODE: {
+        task *step = add_step(self, state, REMAP, whole(n));
+        step->table = staged(self, n->remap.places);
+        step->with.fill = n->remap.fill;
+        break;
+    }
     case OUTPUT_NODE:
         add_output(self, n, state);
         break;

@@ -14,7 +14,7 @@ enum { ALIGNMENT = 16, TASK_BYTES = sizeof(task) + sizeof(share) };
 enum {
     JPEG_NODE, PIXELS_NODE, CROP_NODE, MIRROR_NODE, UPSIDE_DOWN_NODE, SWAP_AXES_NODE, RESIZE_NODE, BORDER_NODE,
     EXTEND_NODE, LOOK_UP_NODE, ADJUST_NODE, EQUALIZE_NODE, AUTOCONTRAST_NODE, SHARPEN_NODE, BLUR_NODE, BOX_BLUR_NODE,
-    WARP_NODE, OUTPUT_NODE, KEPT_NODE,
+    WARP_NODE, REMAP_NODE, OUTPUT_NODE, KEPT_NODE,
 };
 
 /* A step of a plan. Its regions count from the start of its sample. */
@@ -32,6 +32,7 @@ typedef struct {
         struct { region across, down; } blur;
         struct { box_weights weights; int passes; } box_blur;
         projection projection;
+        struct { region places; u32 fill; } remap;
         struct { region erasures; int field, multiplies; float mean[3], std[3]; } output;
     };
 } node;

@@ -7,7 +7,9 @@ from PIL import Image, ImageFilter
 
 import fastvision.transforms.functional as ours
 from fastvision.image import DeferredImage, decode_image, defer, geometry
+from fastvision.image.kernels import remap
 from fastvision.image.kernels.common import PILLOW, TENSOR, TENSOR_V2
+from fastvision.image.plan import Whole
 from tests.gpu.common import as_bytes, lowered
 from tests.pictures import assert_same, encoded, hard_pictures, photograph
 
@@ -114,6 +116,15 @@ def test_a_step_leaves_a_file_to_the_gpu(name):
 def test_a_resize_that_rounds_like_torch(renderer, filter_code, size):
     plan = defer(PICTURES["photograph"]).plan
     on_both(renderer, lambda: [DeferredImage(geometry.Resize(plan, size, filter_code, like_torch=True))])
+
+
+@pytest.mark.parametrize("name", ["photograph", "grey"])
+def test_moving_pixels_by_a_table(renderer, name):
+    plan, random = defer(PICTURES[name]).plan, np.random.default_rng(0)
+    places = random.integers(plan.height, size=(30, 40)) << 16 | random.integers(plan.width, size=(30, 40))
+    places[random.random(places.shape) < 0.2] = remap.OUTSIDE
+    fill = 0x0A141E if plan.channels == 3 else 0x1E
+    on_both(renderer, lambda: [DeferredImage(Whole(plan, remap.remap, np.int32(places), fill, size=(40, 30)))])
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -9,12 +9,13 @@ import numpy as np
 from fastvision.image import _native, colour, geometry
 from fastvision.image.arrays import DeferredTensor
 from fastvision.image.gpu.staging import Region, Staging
-from fastvision.image.kernels import blur, warp
+from fastvision.image.kernels import blur, remap, warp
 from fastvision.image.kernels.common import Pixels
 from fastvision.image.plan import Plan, Step, Whole
 
 _JPEG, _PIXELS, _CROP, _MIRROR, _UPSIDE_DOWN, _SWAP_AXES, _RESIZE, _BORDER, _EXTEND = range(9)
-_LOOK_UP, _ADJUST, _EQUALIZE, _AUTOCONTRAST, _SHARPEN, _BLUR, _BOX_BLUR, _WARP, _OUTPUT, _KEPT = range(9, 19)
+_LOOK_UP, _ADJUST, _EQUALIZE, _AUTOCONTRAST, _SHARPEN, _BLUR, _BOX_BLUR = range(9, 16)
+_WARP, _REMAP, _OUTPUT, _KEPT = range(16, 20)
 
 _PADDING_MODES = {"edge": 0, "reflect": 1, "symmetric": 2}
 _UNCHANGED = np.zeros(3, np.float32).tobytes(), np.ones(3, np.float32).tobytes()
@@ -35,6 +36,7 @@ _with_amount = _layout("d2i").pack
 _with_weights = _layout("2q2q").pack
 _with_box = _layout("2i2Ii").pack
 _with_matrix = _layout("8d3iI").pack
+_with_places = _layout("2qI").pack
 _with_conversion = _layout("2q2i12s12s").pack
 _erasure = struct.Struct("=4iq3i4x").pack
 
@@ -161,6 +163,12 @@ def _project(step: Whole, source: int, staging: Staging) -> None:
     staging.nodes.append(_with_matrix(_WARP, source, step.width, step.height, step.channels, *how))
 
 
+def _remap(step: Whole, source: int, staging: Staging) -> None:
+    places, fill = step.arguments
+    how = *staging.put_array(places), _word(fill.to_bytes(4, "little"), step.channels)
+    staging.nodes.append(_with_places(_REMAP, source, step.width, step.height, step.channels, *how))
+
+
 # By a step's exact type or, for a `Whole`, by its function. Any other step is rendered by the CPU.
 LOWERINGS: dict[object, Lower] = {
     geometry.Crop: _crop,
@@ -178,4 +186,5 @@ LOWERINGS: dict[object, Lower] = {
     blur.blur: _blur,
     blur.box_blur: _box_blur,
     warp.project: _project,
+    remap.remap: _remap,
 }

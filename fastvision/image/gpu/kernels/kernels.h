@@ -72,6 +72,7 @@ INLINE void run_thread(int kernel, const launch *on, int block, int thread, int 
         RUN(BLUR_ACROSS, blur_across, memory)
         RUN(BOX_PASS, box_pass, memory)
         RUN(WARP, warp, memory)
+        RUN(REMAP, remap, memory)
     }
     if (kernel == CONVERT_KERNEL) switch (found->kind) { RUN(CONVERT, convert, on) }
 }

@@ -165,12 +165,13 @@ typedef union {
     adjustment adjustment;
     box_weights box_pass;
     int table_channels;
+    u32 fill;
 } parameters;
 
 enum {
     CLEAR, LOOKUPS, TAPS, POSITIONS, SURVEY, SUM_CHUNKS, MARK, HUFFMAN, INVERSE_DCT, TO_RGB, FETCH, RESAMPLE, BORDER,
     EXTEND, LOOK_UP, SUM_GREY, ADJUST, HISTOGRAM, EQUALIZING_TABLE, STRETCHING_TABLE, SHARPEN, BLUR_DOWN, BLUR_ACROSS,
-    BOX_PASS, WARP, CONVERT,
+    BOX_PASS, WARP, REMAP, CONVERT,
 };
 
 typedef struct {

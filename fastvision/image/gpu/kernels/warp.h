@@ -102,3 +102,9 @@ INLINE void warp(u8 *memory, const task *t, int item) {
     else if (is_inside) pixel = pixel_at(memory, &t->source, x >> 16, y >> 16);
     AT(memory, u32, t->target, item) = pixel;
 }
+
+/* The table has each pixel's place in the source, as row << 16 | column, or -1 for the fill. See kernels/remap.py. */
+INLINE void remap(u8 *memory, const task *t, int item) {
+    int place = AT(memory, int, t->table, item);
+    AT(memory, u32, t->target, item) = place < 0 ? t->with.fill : pixel_at(memory, &t->source, place & 0xFFFF, place >> 16);
+}
