@@ -21,6 +21,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+	$(BIN)/python tests/private_imports.py fastvision
 
 sanitize: $(READY)  # the C extension's tests under ASan and UBSan; needs gcc on Linux
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED) && cp -a fastvision tests pyproject.toml $(SANITIZED)
@@ -28,14 +29,16 @@ sanitize: $(READY)  # the C extension's tests under ASan and UBSan; needs gcc on
 		$(BIN)/python setup.py -q build_ext --force --build-lib $(SANITIZED) --build-temp $(SANITIZED)/objects
 	nm -D $(SANITIZED)/fastvision/image/_native*.so | grep -q __asan_
 	cd $(SANITIZED) && LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(abspath $(BIN))/python -m pytest --capture=sys tests/native
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(abspath $(BIN))/python -m pytest --capture=sys \
+		tests/native tests/gpu -k 'not compile and not unknown_gpu'
 
 fuzz: $(READY)  # SECONDS for each target; needs clang with libFuzzer
 	$(BIN)/pip install -q atheris
 	$(BIN)/python -m fuzz.seeds $(FUZZED)
-	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icsrc -o $(FUZZED)/parser \
-		fuzz/parser.c $(filter-out csrc/module.c,$(wildcard csrc/*.c))
-	$(FUZZED)/parser $(FUZZING) $(FUZZED)/jpeg
+	for target in parser gpu; do \
+		clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -ffp-contract=off -fno-strict-aliasing \
+			-Icsrc -Ifastvision/image/gpu/kernels -o $(FUZZED)/$$target fuzz/$$target.c \
+			$(filter-out csrc/module.c,$(wildcard csrc/*.c)) -lm && $(FUZZED)/$$target $(FUZZING) $(FUZZED)/jpeg || exit; done
 	for target in jpeg tfrecord tar pack; do \
 		$(BIN)/python -m fuzz.readers $$target $(FUZZING) $(FUZZED)/$$target || exit; done
 
@@ -46,7 +49,7 @@ bench: $(READY)  # make bench FOLDER=path/to/jpegs
 	$(BIN)/pip install -q -e ".[bench]"
 	$(BIN)/fastvision bench "$$FOLDER"
 
-$(READY): pyproject.toml setup.py $(wildcard csrc/*)
+$(READY): pyproject.toml setup.py $(wildcard csrc/* fastvision/image/gpu/kernels/*.h)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@

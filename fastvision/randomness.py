@@ -37,11 +37,10 @@ class Generator(random.Random):
     """
 
     follows_torchvision = False  # whether transforms must draw in torchvision's order
-    has_seeded_torch = False
     draws = 0
 
     def __init__(self, seed: int) -> None:
-        self.first_seed, self._key, self.draws = seed, seed.to_bytes(8, "little"), 0
+        self._key, self.draws = seed.to_bytes(8, "little"), 0
 
     def getrandbits(self, k: int, /) -> int:
         """A number of `k` random bits, at most 64."""

@@ -4,26 +4,29 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 
 class Place(NamedTuple):
+    """A process's number, counted from 0, and the number of processes."""
+
     rank: int
     world_size: int
 
 
 def current_place() -> Place:
     """From torch.distributed, else from the variables of torchrun (which `fit` sets too), TensorFlow or srun."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return Place(distributed.get_rank(), distributed.get_world_size())
+    if place := _process_group():
+        return place
     environment = os.environ
     if "RANK" in environment and "WORLD_SIZE" in environment:
         return Place(int(environment["RANK"]), int(environment["WORLD_SIZE"]))
     if "TF_CONFIG" in environment:
         return _tensorflow_place(environment["TF_CONFIG"])
     # Not SLURM_NTASKS, which a batch script also has: its single process would load only a part of the data.
-    if "SLURM_PROCID" in environment and "SLURM_STEP_NUM_TASKS" in environment:
+    if "SLURM_PROCID" in environment and "SLURM_STEP_NUM_TASKS" in environment and not _is_in_slurm_shell():
         return Place(int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"]))
     return Place(0, 1)
 
@@ -31,10 +34,45 @@ def current_place() -> Place:
 def local_place() -> Place:
     """Among the job's processes on this machine."""
     environment = os.environ
-    if "LOCAL_RANK" not in environment and "SLURM_STEP_TASKS_PER_NODE" in environment:
+    if "LOCAL_RANK" in environment and "LOCAL_WORLD_SIZE" in environment:
+        return Place(int(environment["LOCAL_RANK"]), int(environment["LOCAL_WORLD_SIZE"]))
+    if "LOCAL_RANK" not in environment and "SLURM_STEP_TASKS_PER_NODE" in environment and not _is_in_slurm_shell():
         counts = slurm_tasks_per_node()
         return Place(int(environment.get("SLURM_LOCALID", 0)), counts[int(environment.get("SLURM_NODEID", 0))])
-    return Place(int(environment.get("LOCAL_RANK", 0)), int(environment.get("LOCAL_WORLD_SIZE", 1)))
+    if "LOCAL_RANK" not in environment and not _process_group():
+        return Place(0, 1)
+    # Lightning and torch.multiprocessing.spawn do not say how many ranks a machine has.
+    rank, world_size = _process_group() or (0, int(environment.get("WORLD_SIZE", 1)))
+    local_rank, node = int(environment.get("LOCAL_RANK", rank)), int(environment.get("NODE_RANK", 0))
+    gpus = sys.modules["torch"].cuda.device_count() if _process_group() else 0
+    count = (
+        (rank - local_rank) // node if node and rank > local_rank else min(world_size, gpus if gpus > 1 else world_size)
+    )
+    return Place(local_rank % count, count)
+
+
+def _process_group() -> Place | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return Place(distributed.get_rank(), distributed.get_world_size())
+    return None
+
+
+def _is_in_slurm_shell() -> bool:
+    """Whether this program was typed into `srun --pty bash`, whose variables describe tasks that do not run it."""
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID", "0") != "0":
+        return False
+    # A further srun inherits that variable. Its tasks have no terminal, and are not started by a shell that has one.
+    task, has_terminal = os.getpid(), False
+    with suppress(OSError, ValueError):
+        pid = task
+        while pid > 0:
+            name, _, fields = Path(f"/proc/{pid}/stat").read_text().partition("(")[2].rpartition(")")
+            if name.startswith("slurmstepd"):
+                return has_terminal and task != os.getpid()
+            _, parent, _, _, terminal, *_ = fields.split()
+            task, has_terminal, pid = pid, terminal != "0", int(parent)
+    return True
 
 
 def slurm_tasks_per_node() -> list[int]:

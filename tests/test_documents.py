@@ -15,7 +15,7 @@ def test_the_examples_run(page, image_folder, tmp_path):
 def test_the_commands_parse():
     text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", "")
     lines = re.findall(r"(?m)^fastvision (.*)", "\n".join(re.findall(r"(?ms)^```sh\n(.*?)^```", text)))
-    assert len({argument_parser().parse_args(shlex.split(line, comments=True)).command for line in lines}) == 10
+    assert len({argument_parser().parse_args(shlex.split(line, comments=True)).command for line in lines}) == 11
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

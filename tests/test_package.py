@@ -26,21 +26,6 @@ def test_numpy_batches_need_no_framework(image_folder, tmp_path):
     assert "pip install '.[torch]'" in output
 
 
-def test_torchvision_is_imported_before_workers_need_it_and_not_otherwise(tmp_path):
-    code = """
-        import sys
-        from PIL import Image
-        from fastvision import transforms as T
-
-        T.Compose([T.ToTensor(), T.Normalize(0.5, 0.5), T.RandomErasing(1)])(Image.new("RGB", (20, 20)))
-        T.PILToTensor()(Image.new("P", (20, 20)))
-        assert "torchvision" not in sys.modules
-        T.Compose([T.ToTensor(), T.RandomCrop(9)])
-        assert "torchvision" in sys.modules
-    """
-    run(code, tmp_path)
-
-
 def test_the_demo_learns(capfd):
     main(["demo", "--images", "500", "--epochs", "8"])
     output = capfd.readouterr().out
@@ -58,6 +43,7 @@ def test_torch_may_first_be_imported_in_loader_threads(image_folder, tmp_path):
 
         steps = lambda image: RandomErasing()(F.to_tensor(F.resize(image, (9, 9))))
         dataset = fastvision.datasets.ImageFolder(sys.argv[1], steps)
-        print(sum(len(images) for images, _ in fastvision.loaders.Loader(dataset, 4, num_workers=8)))
+        loader = fastvision.loaders.Loader(dataset, 4, num_workers=8, worker_type="threads")
+        print(sum(len(images) for images, _ in loader))
     """
     assert run(code, tmp_path, image_folder) == "24\n"

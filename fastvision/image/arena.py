@@ -6,8 +6,11 @@ each. The arena stops admitting when it is full, because evicting thrashes on sh
 
 import mmap
 import os
+import resource
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import xxhash
@@ -39,8 +42,10 @@ class Arena:
 
     @classmethod
     def create(cls, size: int) -> "Arena":
-        size = max(size, mmap.PAGESIZE)
-        if not hasattr(os, "memfd_create"):
+        """It is smaller where `ulimit -v` leaves little room, as all of it is mapped at once."""
+        size = max(min(size, _address_space_left() // 8), mmap.PAGESIZE)
+        largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        if not hasattr(os, "memfd_create") or 0 <= largest_file < size:
             return cls(mmap.mmap(-1, size))  # shared with forked processes only
         file = os.fdopen(os.memfd_create(f"fastvision-index-{os.urandom(8).hex()}"), "r+b", buffering=0)
         file.truncate(size)
@@ -67,8 +72,9 @@ class Arena:
     def find(self, key: bytes) -> bytes | None:
         return _native.arena_find(self._memory, key)
 
-    def add(self, key: bytes, value: bytes) -> None:
-        _native.arena_add(self._memory, key, value)
+    def add(self, key: bytes, value: bytes) -> bool:
+        """Returns whether there was room."""
+        return _native.arena_add(self._memory, key, value)
 
     def _address(self) -> tuple[str, str] | None:
         with suppress(OSError):
@@ -79,6 +85,15 @@ class Arena:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _join, (self._address(), self is _shared)
+
+
+def _address_space_left() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    with suppress(OSError):
+        limit -= int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+    return limit
 
 
 def digest(data: bytes) -> bytes:

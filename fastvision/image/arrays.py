@@ -1,7 +1,6 @@
 """Between images and NumPy arrays."""
 
 import functools
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -227,39 +226,6 @@ def _flat(values: Any) -> tuple[Any, ...]:
     if not isinstance(values, list | tuple):
         return (values,) if isinstance(values, int | float) else ()
     return () if values and isinstance(values[0], list | tuple | np.ndarray) else tuple(values)
-
-
-class _Destination(threading.local):
-    """A loader sets `claim` to hand out, for a shape, the place in the batch where such a result will probably go."""
-
-    claim: Callable[[tuple[int, ...]], Floats | None] | None = None
-
-
-destination = _Destination()
-
-
-@dataclass(slots=True)
-class Unconverted:
-    """Pixels, and how they become floats."""
-
-    pixels: Pixels
-    statistics: Statistics
-    is_planar: bool
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        height, width, channels = self.pixels.shape
-        return (channels, height, width) if self.is_planar else (height, width, channels)
-
-    def convert(self, place: Floats | None) -> Floats:
-        """Into a place in a batch, which may have its channels last, or else into a new array."""
-        out = np.empty(self.shape, np.float32) if place is None else place
-        if self.is_planar and out.flags.c_contiguous:
-            convert.to_float_planes(self.pixels, *self.statistics, out, place is not None, False)
-        else:
-            pixels = out.transpose(1, 2, 0) if self.is_planar else out
-            convert.to_float_pixels(self.pixels, *self.statistics, pixels, place is not None, False)
-        return out
 
 
 def normalized_planes(planes: Floats, statistics: Statistics) -> Floats:

@@ -1,4 +1,4 @@
-"""Batches from a dataset, loaded by pinned threads."""
+"""Batches from a dataset, as `torch.utils.data.DataLoader` gives them."""
 
 from fastvision.loaders.loader import Loader
 

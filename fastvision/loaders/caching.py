@@ -1,48 +1,55 @@
 """Keeping a deterministic dataset's samples, in memory that workers share."""
 
 import pickle
-import random
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from fastvision import randomness
-from fastvision.frameworks import loaded
 from fastvision.image.arena import Arena
-from fastvision.loaders import pickling, pipeline
+from fastvision.image.arrays import DeferredTensor
+from fastvision.loaders.batching import pickling
+from fastvision.loaders.generators import global_generators, state_of
 
 
-class Cached:
+class FrozenRandomnessError(ValueError):
+    """No bad file, so `on_error` does not cover it."""
+
+
+class SampleCache:
     """Where the pipeline allows, it keeps 8-bit pixels, a quarter of the floats. When it is full it keeps no more."""
 
-    def __init__(self, dataset: Any, arena: Arena, owns_globals: bool) -> None:
-        self._arena, self._owns_globals = arena, owns_globals
-        # Samples from before a change of transform are not found again.
-        names = "transform", "target_transform", "transforms"
-        steps = [getattr(part, name, None) for part in pipeline.parts_of(dataset) for name in names]
-        self._version = xxhash.xxh3_64_intdigest(repr(steps).encode())
-        self._dataset, self._ending = pipeline.without_ending(dataset)
+    def __init__(self, arena: Arena, is_foreign: bool, watches_globals: bool) -> None:
+        self._arena, self._is_foreign, self._watches_globals = arena, is_foreign, watches_globals
+        self._is_full = False
 
-    def __getitem__(self, index: Any) -> Any:
-        key = xxhash.xxh3_128_digest(
-            pickle.dumps(index.__index__() if hasattr(index, "__index__") else index), self._version
-        )
-        stored = self._arena.find(key)
-        if stored is None:
-            before = self._random_state()
-            sample = self._dataset[index]
-            if self._random_state() != before:
-                raise ValueError("cache_mb would freeze this dataset's random transforms. Use it for validation only.")
-            self._arena.add(key, pickling.dumps(sample))
-        else:
-            sample = pickle.loads(stored)
-        return (self._ending(sample[0]), *sample[1:]) if self._ending else sample
+    def get(self, index: Any, load: Callable[[Any], Any]) -> Any:
+        key = xxhash.xxh3_128_digest(pickling.dumps(index, is_canonical=True))
+        if (stored := self._arena.find(key)) is not None:
+            return pickle.loads(stored)
+        if self._is_full:
+            return load(index)
+        before = self._global_states()
+        sample = _rendered(load(index))
+        content = pickling.dumps(sample, is_canonical=True)
+        is_random = randomness.has_drawn() or self._global_states() != before
+        # Users' code may have any source of randomness, which only a second result can show.
+        if is_random or (self._is_foreign and pickling.dumps(_rendered(load(index)), is_canonical=True) != content):
+            raise FrozenRandomnessError(
+                f"cache_mb would freeze this dataset's random transforms: sample {index!r} is not the same each time. "
+                "Use it for validation only."
+            )
+        self._is_full = not self._arena.add(key, content)
+        return sample
 
-    def _random_state(self) -> tuple[Any, ...]:
-        draws = randomness.generator().draws, randomness.generator().has_seeded_torch
-        if not self._owns_globals:
-            return draws
-        torch = loaded("torch")
-        numpy_state: Any = np.random.get_state()
-        return draws, random.getstate(), numpy_state[2], torch and torch.get_rng_state().numpy().tobytes()
+    def _global_states(self) -> bytes:
+        return pickle.dumps([state_of(each) for each in global_generators()]) if self._watches_globals else b""
+
+
+def _rendered(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_rendered, value))
+    if type(value) is dict:
+        return {key: _rendered(part) for key, part in value.items()}
+    return value.held() if type(value) is DeferredTensor else value

@@ -3,134 +3,123 @@
 import sys
 import time
 from collections import Counter
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence, Sized
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 from fastvision import randomness
-from fastvision.image.plan import Step, Whole
-from fastvision.loaders.arrangement import arrange
-from fastvision.randomness import begin_sample_on_globals, borrowed_globals
+from fastvision.loaders.batching.gpu_fields import GpuFields
+from fastvision.loaders.batching.images import with_images_deferred
+from fastvision.loaders.batching.pool import BufferPool
+from fastvision.loaders.generators import PrivateStates, global_generators
+from fastvision.loaders.preparing import PassOptions, Pipeline, prepare
+from fastvision.loaders.statistics import Statistics
+from fastvision.loaders.tracing import Trace
+from fastvision.loaders.workers.building import deferring
+from fastvision.loaders.workers.seeding import Seeder
+from fastvision.loaders.workers.work import Work
 
-if TYPE_CHECKING:
-    from fastvision.loaders.loader import Loader
-
-_STAGES = {
-    "open_image": "read",
-    "File.read": "read",
-    "Arena.index_of": "seek index",
-    "Jpeg._decode_part": "decode",
-    "Jpeg._decode_whole": "decode",
-    "decode_rgb": "decode",
-    "Unconverted.convert": "to floats",
-    "with_torchvision": "torchvision",
-}
 _OTHER = "Python and other code"
+_ALREADY_COMPUTED = (
+    "its pixels were computed inside the dataset. Convert them with fastvision's ToTensor, or return the image itself "
+    "and pass normalize"
+)
 
 
-class _Trace:
-    """A profiler that knows the pixel layer's functions."""
+class _Follower:
+    """Loads samples as a worker would, but makes no batch of them."""
 
-    def __init__(self) -> None:
-        self.seconds: Any = Counter()
-        self.fused: Counter[str] = Counter()
-        self.fallbacks: Counter[str] = Counter()
-        self._open: list[tuple[FrameType, str]] = []
-        self._chain: list[str] = []
-        self._since = 0.0
+    def __init__(self, work: Work, indices: Sequence[int]) -> None:
+        self._work, self._indices = replace(work, form=replace(work.form, pin_for=None)), indices
+        self._seeder, self._memory = Seeder(work.dataset, work.generator_use, None), BufferPool()
+        self.gpu_images = 0
+        self.cpu_reasons: Counter[str] = Counter()
 
-    def __call__(self, frame: FrameType, event: str, _: Any) -> None:
-        is_end = event == "return" and bool(self._open) and self._open[-1][0] is frame
-        stage = self._stage(frame) if event == "call" else None
-        if not (is_end or stage):
+    def load(self) -> float:
+        """Returns the seconds that it took."""
+        self.gpu_images, self.cpu_reasons = 0, Counter()
+        began = time.perf_counter()
+        for index in self._indices:
+            self._seeder.begin_sample(index, index)
+            with nullcontext() if self._work.on_error == "raise" else suppress(Exception):
+                self._load(index)
+        self._seeder.end_batch()
+        return time.perf_counter() - began
+
+    def _load(self, index: int) -> None:
+        work = self._work
+        with deferring(work) if work.renders_on_gpu else nullcontext():
+            sample = work.dataset[index]
+        sample = with_images_deferred(sample, work.form) if work.form.converts_images else sample
+        fields = GpuFields(1, self._memory, work.form)
+        images = fields.split(sample)[1]
+        if not work.renders_on_gpu:
+            for image in images:
+                image.array()
             return
-        if self._open:
-            self.seconds[self._open[-1][1]] += time.perf_counter() - self._since
-        if stage:
-            self._open.append((frame, stage))
-        else:
-            self._close()
-        self._since = time.perf_counter()
-
-    def _close(self) -> None:
-        _, stage = self._open.pop()
-        if stage not in ("read", "seek index") and self._chain[-1:] != [stage]:
-            self._chain.append(stage)
-        if not self._open:
-            if len(self._chain) > 1:
-                self.fused[" > ".join(self._chain)] += 1
-            self._chain = []
-
-    def _stage(self, frame: FrameType) -> str | None:
-        if not frame.f_globals.get("__name__", "").startswith("fastvision."):
-            return None
-        name, subject = frame.f_code.co_qualname, frame.f_locals.get("self")
-        if fallback := _fallback(name, frame):
-            self.fallbacks[fallback] += 1
-        if isinstance(subject, Step) and frame.f_code.co_name in ("pixels", "compute") and name != "CostlyStep.pixels":
-            return subject.function.__name__ if isinstance(subject, Whole) else type(subject).__name__.lower()
-        return _STAGES.get(name)
+        fields.add(images)
+        lowered = fields.finish()
+        self.gpu_images += len(images)
+        self.cpu_reasons.update(lowered.cpu_reasons if lowered else [_ALREADY_COMPUTED])
 
 
-def _fallback(name: str, frame: FrameType) -> str | None:
-    variables = frame.f_locals
-    if name == "decode_rgb":
-        return "decoded whole by Pillow: not a JPEG, or a CMYK or irregular one"
-    if name == "Jpeg._decode_whole" and variables["self"]._whole is None and not variables["self"]._seek_index():
-        return "decoded whole by libjpeg-turbo: progressive, tiny, or with a rare colour layout"
-    if name == "with_torchvision":
-        return f"{variables['name']} ran in torchvision: its input is a tensor, or not 8-bit"
-    if name == "DeferredImage.im" and "im" not in variables and variables["self"].plan:
-        caller = frame
-        while caller.f_back and (caller is frame or caller.f_code.co_name in ("load", "im")):
-            caller = caller.f_back
-        return f"pixels were copied to Pillow for {caller.f_code.co_qualname}, which cannot be deferred"
-    return None
+def _counted(counts: Mapping[str, int], most: int | None = None) -> list[str]:
+    return [f"  {times:4}  {text}" for text, times in Counter(counts).most_common(most)] or ["  nothing"]
 
 
-def _load(dataset: Any, indices: range) -> float:
-    began = time.perf_counter()
-    for index in indices:
-        begin_sample_on_globals(index)
-        dataset[index]
-    return time.perf_counter() - began
-
-
-def _sample_lines(dataset: Any, count: int) -> list[str]:
-    indices = range(len(dataset))[:: max(len(dataset) // count, 1)][:count]
-    trace, profiler = _Trace(), sys.getprofile()
-    with borrowed_globals(0), randomness.samples():
-        _load(dataset, indices)  # builds indexes and loads kernels
-        total = _load(dataset, indices)
+def _sample_lines(pipeline: Pipeline, count: int) -> list[str]:
+    length = len(pipeline.work.dataset)
+    indices = range(length)[:: max(length // count, 1)][:count]
+    follower, trace, profiler = _Follower(pipeline.work, indices), Trace(), sys.getprofile()
+    with PrivateStates(global_generators()), randomness.samples():
+        follower.load()  # builds indexes and loads kernels
+        total = follower.load()
         sys.setprofile(trace)
         try:
-            _load(dataset, indices)
+            follower.load()
         finally:
             sys.setprofile(profiler)
-    trace.seconds[_OTHER] = max(total - trace.seconds.total(), 0)
+    seconds = trace.seconds | {_OTHER: max(total - sum(trace.seconds.values()), 0)}
+    lines = []
+    if pipeline.gpu and pipeline.work.renders_on_gpu:
+        lines += [
+            f"Rendered on {pipeline.gpu.device}: {follower.gpu_images} images of {len(indices)} samples.",
+            "Left to the CPU, wholly or up to some step, because:",
+            *_counted(follower.cpu_reasons),
+        ]
     return [
-        f"Fused, so that each step computes only what the next one needs (times in {len(indices)} samples):",
-        *([f"  {times:4}  {chain}" for chain, times in trace.fused.most_common(8)] or ["  nothing"]),
+        *lines,
+        f"Fused on the CPU, so that each step computes only what the next one needs (times in {len(indices)} samples):",
+        *_counted(trace.fused, 8),
         "Fell back:",
-        *([f"  {times:4}  {reason}" for reason, times in trace.fallbacks.most_common()] or ["  nothing"]),
+        *_counted(trace.fallbacks),
         "Time per stage, in microseconds a sample:",
-        *(f"  {1e6 * seconds / len(indices):6.0f}  {stage}" for stage, seconds in trace.seconds.most_common()),
+        *(
+            f"  {1e6 * seconds[stage] / len(indices):6.0f}  {stage}"
+            for stage in sorted(seconds, key=seconds.__getitem__, reverse=True)
+        ),
     ]
 
 
-def explain(loader: "Loader", samples: int) -> str:
-    arrangement, statistics = arrange(loader, loader._batch_format()), loader.statistics
-    workers = f"{arrangement.count} {arrangement.kind.__name__.lower()}" if arrangement.count else "none"
-    lines = [f"Workers: {workers}, because {arrangement.reason}."]
-    if not loader.is_iterable and len(loader.dataset):
-        lines += _sample_lines(loader.dataset, samples)
+def _pass_lines(statistics: Statistics) -> list[str]:
     if not statistics.batches:
-        return "\n".join([*lines, "Run a pass to see the index hit rate and how long the consumer waited."])
+        return ["Run a pass to see the index hit rate and how long the consumer waited."]
     lookups = statistics.index_hits + statistics.index_misses
     rate = f"{statistics.index_hits / lookups:.0%} of {lookups} look-ups" if lookups else "no look-ups"
-    lines += [
+    return [
         f"Latest pass: {statistics.batches} batches in {statistics.seconds:.2f} s.",
         f"  Samples skipped: {len(statistics.skipped)}.",
         f"  Index hit rate: {rate}.",
         f"  The consumer waited for {statistics.waiting_share:.0%} of the time.",
     ]
-    return "\n".join(lines)
+
+
+def explain(options: PassOptions, statistics: Statistics, samples: int) -> str:
+    pipeline, sampling = prepare(options), options.schedule.options
+    plan = pipeline.plan
+    lines = [f"Workers: {f'{plan.count} {plan.kind}' if plan.count else 'none'}, because {plan.reason}."]
+    if pipeline.gpu and not pipeline.gpu.renders:
+        lines.append(f"Batches are rendered on the CPU and copied to {pipeline.gpu.device}: {pipeline.gpu.why_not}.")
+    if not sampling.is_iterable and isinstance(sampling.dataset, Sized) and len(sampling.dataset):
+        lines += _sample_lines(pipeline, samples)
+    return "\n".join(lines + _pass_lines(statistics))

@@ -1,19 +1,18 @@
 """A loader as a tf.data.Dataset."""
 
-import copy
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastvision import machine
 from fastvision.frameworks import require
 from fastvision.loaders.passes import Batches
-
-if TYPE_CHECKING:
-    from fastvision.loaders.loader import Loader
+from fastvision.loaders.preparing import PassOptions
+from fastvision.loaders.resources import Resources
+from fastvision.loaders.statistics import Recorder
 
 
 def _as_tuples(batch: Any) -> Any:
@@ -22,27 +21,39 @@ def _as_tuples(batch: Any) -> Any:
         return {key: _as_tuples(part) for key, part in batch.items()}
     if not isinstance(batch, list | tuple):
         return batch
-    return np.array(batch, object) if batch and isinstance(batch[0], str | bytes) else tuple(map(_as_tuples, batch))
+    if batch and not isinstance(batch[0], str | bytes):
+        return tuple(map(_as_tuples, batch))
+    return np.array(
+        [text.encode(errors="surrogateescape") if isinstance(text, str) else text for text in batch], object
+    )
 
 
-def to_tf_dataset(loader: "Loader") -> Any:
-    tf = require("tensorflow")
-    if loader.device is not None or loader.dtype == "bfloat16":
-        raise ValueError("to_tf_dataset() gives NumPy's types on the CPU. Leave out device and dtype='bfloat16'.")
-    form = dataclasses.replace(loader._batch_format(), output="numpy", channels_last=True, pin_for=None)
-    twin = loader._on(copy.copy(loader.sampler))  # so that looking at a batch does not use up an epoch
-    twin.prefetch_factor, twin.persistent_workers = 1, False
-    example = _as_tuples(next(Batches(twin, form), None))
+def _first_batch(options: PassOptions, resources: Resources) -> Any:
+    """Without using up an epoch."""
+    workers = replace(options.workers, prefetch_factor=1, persistent_workers=False)
+    return next(
+        Batches(replace(options, schedule=options.schedule.detached(), workers=workers), resources, Recorder()), None
+    )
+
+
+def _has_one_batch_size(options: PassOptions) -> bool:
+    schedule, sampling = options.schedule, options.schedule.options
+    if not sampling.batch_size or schedule.deal == "parts" or options.workers.on_error == "drop":
+        return False
+    if sampling.drop_last:
+        return True
+    is_known = not sampling.is_iterable and schedule.is_sized() and schedule.sharding().job.world_size == 1
+    return is_known and schedule.sample_count() % sampling.batch_size == 0
+
+
+def to_tf_dataset(options: PassOptions, resources: Resources, recorder: Recorder) -> Any:
+    tf, schedule = require("tensorflow"), options.schedule
+    example = _as_tuples(_first_batch(options, resources))
     if example is None:
         raise ValueError("The loader gives no batch. Use a smaller batch_size, or drop_last=False.")
     fields = list(map(np.asarray, tf.nest.flatten(example)))
     types = [tf.string if field.dtype == object else tf.as_dtype(field.dtype) for field in fields]
-    has_one_size = loader.batch_size and (
-        loader.drop_last or not (loader.is_iterable or len(loader.sampler) % loader.batch_size)
-    )
-    is_even = (
-        has_one_size and not loader.sampler.is_split and (loader.drop_last or loader.sampler.place.world_size == 1)
-    )
+    is_even = _has_one_batch_size(options)
     shapes = [(len(field) if is_even else None, *field.shape[1:]) if field.ndim else () for field in fields]
     example = tf.nest.map_structure(lambda _: 0, example)
     del fields
@@ -53,7 +64,7 @@ def to_tf_dataset(loader: "Loader") -> Any:
 
     def issue() -> Iterator[int]:
         machine.reuse_large_blocks()  # on Python 3.11, tf.data has just made every block of 128 KB fresh pages
-        for batch in Batches(loader, form):
+        for batch in Batches(options, resources, recorder):
             waiting[ticket := next(tickets)] = tf.nest.flatten(_as_tuples(batch))
             del batch
             yield ticket
@@ -65,8 +76,8 @@ def to_tf_dataset(loader: "Loader") -> Any:
         return tf.nest.pack_sequence_as(example, list(map(tf.ensure_shape, tensors, shapes)))
 
     dataset = tf.data.Dataset.from_generator(issue, output_signature=tf.TensorSpec((), tf.int64)).map(redeem)
-    if not loader.is_iterable:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
+    if schedule.is_sized() and not schedule.options.is_iterable and options.workers.on_error != "drop":
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(schedule.step_count()))
     # Looking ahead would leave tickets unredeemed when a pass is abandoned. The loader works ahead anyway.
     return without_lookahead(dataset)
 

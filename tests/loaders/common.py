@@ -4,6 +4,7 @@ import torch
 
 from fastvision import randomness, transforms
 from fastvision.datasets import ImageFolder
+from fastvision.loaders import Loader
 from tests.pictures import MEAN, STD
 
 both_kinds = pytest.mark.parametrize("worker_type", ["threads", "processes"])
@@ -29,6 +30,10 @@ class Calling(Draws):
 
     def __getitem__(self, index):
         return self.function(index)
+
+
+def on_ranks(world_size, *args, **options):
+    return [Loader(*args, rank=rank, world_size=world_size, num_workers=0, **options) for rank in range(world_size)]
 
 
 def pairs(loader):

@@ -54,11 +54,12 @@ def test_a_stream_that_shards_itself_is_not_sharded_again(monkeypatch):
     assert sorted(flat(indices(Loader(ByWorker(), 4, num_workers=3, shards_itself=True)))) == list(range(21))
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "1")
-    assert flat(indices(Loader(ByRank(), 4))) == list(range(1, 20, 2))
+    assert flat(indices(Loader(ByRank(), 4, shards_itself=True))) == list(range(1, 20, 2))
 
 
 @pytest.mark.parametrize(
-    ("dataset", "options"), [(Stream(), {}), (ByWorker(), {"shards_itself": True, "num_workers": 2})]
+    ("dataset", "options"),
+    [(Stream(), {}), (ByWorker(), {"num_workers": 2}), (ByWorker(), {"shards_itself": True, "num_workers": 2})],
 )
 def test_resuming(dataset, options):
     whole, stopped, resumed = (Loader(dataset, 4, seed=3, **options) for _ in range(3))
@@ -66,6 +67,49 @@ def test_resuming(dataset, options):
     next(batches), next(batches)
     resumed.load_state_dict(stopped.state_dict())
     assert pairs(resumed) == pairs(whole)[2:]
+
+
+def test_a_stream_that_asks_for_its_worker_gets_them_all():
+    class Pids(IterableDataset):
+        def __iter__(self):
+            return iter([(os.getpid(), 0.0)] * get_worker_info().id)
+
+    assert len(set(flat(indices(Loader(Pids(), num_workers=4))))) == 3
+
+
+def test_a_stream_that_asks_late_loses_nothing():
+    assert sorted(flat(indices(Loader(Stream() + ByWorker(), 4, num_workers=3)))) == sorted([*range(21)] * 2)
+
+
+class Epochs(IterableDataset):
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return ((10 * self.epoch + index, 0.0) for index in range(3))
+
+
+@pytest.mark.parametrize("options", [{"num_workers": 0}, {}, {"persistent_workers": True}], ids=str)
+def test_a_stream_keeps_its_epoch_and_can_be_read_twice(options):
+    stream = Epochs()
+    stream.set_epoch(7)
+    loader = Loader(stream, 2, **options)
+    assert flat(indices(loader)) == flat(indices(loader)) == [70, 71, 72]
+    next(iter(loader))
+    resumed = Loader(Epochs(), 2, **options)
+    resumed.load_state_dict(loader.state_dict())
+    assert indices(resumed) == [[72]]
+    for set_epoch, epoch in ((loader.set_epoch, 1), (loader.set_epoch, 1), (stream.set_epoch, 2)):
+        set_epoch(epoch)
+        assert flat(indices(loader))[0] == 10 * epoch
+
+
+def test_unbatched_items_that_do_not_go_round():
+    with pytest.raises(ValueError, match="drop_last"):
+        list(Loader(Stream(), None, rank=1, world_size=2))
+    assert len(list(Loader(Stream(), None, drop_last=True, rank=0, world_size=2))) == 10
 
 
 def test_what_cannot_work_is_refused():

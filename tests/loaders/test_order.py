@@ -1,7 +1,6 @@
-"""Epochs, sharding, samplers and resuming."""
+"""Epochs, sharding and samplers."""
 
 import itertools
-import json
 import random
 
 import pytest
@@ -9,11 +8,7 @@ import torch
 from torch.utils import data
 
 from fastvision.loaders import Loader
-from tests.loaders.common import Draws, flat, indices, pairs
-
-
-def on_ranks(world_size, *args, **options):
-    return [Loader(*args, rank=rank, world_size=world_size, num_workers=0, **options) for rank in range(world_size)]
+from tests.loaders.common import Draws, flat, indices, on_ranks, pairs
 
 
 def test_each_pass_is_a_new_epoch_and_set_epoch_wins():
@@ -41,8 +36,6 @@ def test_without_a_seed_it_follows_torch():
     first, second = (pairs(Loader(Draws(20), 4, True)) for _ in range(2))
     torch.manual_seed(3)
     assert pairs(Loader(Draws(20), 4, True)) == first != second
-    generator = torch.Generator().manual_seed(5)
-    assert pairs(Loader(Draws(20), 4, True, generator=generator)) == pairs(Loader(Draws(20), 4, True, seed=5))
 
 
 def test_repeated_indices_get_different_augmentations():
@@ -71,25 +64,6 @@ def test_ranks_see_what_one_process_would():
 def test_too_few_samples_for_the_ranks():
     with pytest.raises(ValueError, match="3 samples are too few for 4 ranks"):
         next(iter(Loader(Draws(3), 2, rank=0, world_size=4)))
-
-
-@pytest.mark.parametrize(
-    ("environment", "expected"),
-    [
-        ({"RANK": "1", "WORLD_SIZE": "3"}, [1, 4]),
-        ({"SLURM_PROCID": "2", "SLURM_STEP_NUM_TASKS": "3"}, [2, 5]),
-        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "3"}, [0, 1, 2, 3, 4, 5]),
-        (
-            {"TF_CONFIG": json.dumps({"cluster": {"chief": [""], "worker": [""]}, "task": {"type": "worker"}})},
-            [1, 3, 5],
-        ),
-    ],
-)
-def test_the_rank_comes_from_the_launcher(environment, expected, monkeypatch):
-    loader = Loader(Draws(6), 6)
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    assert indices(loader) == [expected]
 
 
 class PythonShuffle:
@@ -133,24 +107,6 @@ def test_a_sampler_that_shards_itself_is_left_alone():
 def test_an_endless_sampler():
     batches = itertools.islice(Loader(Draws(3), 2, sampler=itertools.cycle(range(3))), 3)
     assert indices(batches) == [[0, 1], [2, 0], [1, 2]]
-
-
-@pytest.mark.parametrize("delivered", [0, 2, 5])
-@pytest.mark.parametrize(
-    "options",
-    [{"batch_size": 4, "shuffle": True}, {"batch_sampler": data.BatchSampler(data.RandomSampler(range(20)), 4, False)}],
-)
-def test_resuming_after_the_last_batch_delivered(options, delivered):
-    unbroken = Loader(Draws(20), seed=9, **options)
-    expected = pairs(unbroken) + pairs(unbroken)
-    first = Loader(Draws(20), seed=9, **options)
-    seen = pairs(itertools.islice(first, delivered))
-    resumed = Loader(Draws(20), **options)
-    resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
-    for epoch in range(delivered // 5, 2):
-        resumed.set_epoch(epoch)
-        seen += pairs(resumed)
-    assert seen == expected
 
 
 def test_resuming_on_other_ranks():

@@ -1,5 +1,6 @@
 """Workers start, fail and stop cleanly."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -12,7 +13,8 @@ import psutil
 import pytest
 import torch
 
-from fastvision.loaders import Loader, passes
+from fastvision.loaders import Loader, queueing
+from fastvision.loaders.workers import processes
 from tests.loaders.common import Calling, Draws, both_kinds, flat, images, indices, training_set
 from tests.scripts import run, start
 
@@ -48,12 +50,29 @@ def test_stop_iteration_in_a_dataset_is_an_error():
 
 @both_kinds
 def test_timeout(worker_type):
-    release = threading.Event()
     with pytest.raises(TimeoutError, match=r"timeout=0\.1"):
-        list(Loader(Calling(4, lambda _: release.wait(60)), 2, timeout=0.1, worker_type=worker_type))
+        list(Loader(Calling(4, lambda _: time.sleep(1)), 2, timeout=0.1, worker_type=worker_type))
+
+
+def test_timeout_holds_without_workers_and_for_a_large_batch(monkeypatch):
+    monkeypatch.setattr(processes, "GRACE_SECONDS", 0.1)
+    release = threading.Event()
+    for options in ({"num_workers": 0}, {"worker_init_fn": lambda _: os.kill(os.getpid(), signal.SIGSTOP)}):
+        with pytest.raises(RuntimeError, match="timeout"):
+            next(iter(Loader(Calling(10**6, lambda _: release.wait(60)), 10**5, True, timeout=0.1, **options)))
     release.set()
 
 
+def test_a_pass_goes_on_after_a_timeout():
+    batches = iter(Loader(Calling(2, lambda index: time.sleep(0.3) or index), timeout=0.05, num_workers=1))
+    seen = []
+    while len(seen) < 2:
+        with contextlib.suppress(TimeoutError):
+            seen.append(int(next(batches)))
+    assert seen == [0, 1]
+
+
+@pytest.mark.slow
 @both_kinds
 def test_abandoned_iterators_leak_nothing(image_folder, tmp_path, worker_type):
     """In a small process, as forking this one a thousand times takes minutes."""
@@ -120,7 +139,7 @@ def test_an_error_in_a_worker_keeps_its_type_and_traceback():
 
 
 def test_a_stall_is_explained(monkeypatch, caplog):
-    monkeypatch.setattr(passes, "STALL_SECONDS", 0.05)
+    monkeypatch.setattr(queueing, "STALL_SECONDS", 0.05)
     assert len(list(Loader(Calling(1, lambda _: time.sleep(0.5) or 0)))) == 1
     assert "Still waiting for the samples [0]" in caplog.text
 
@@ -145,12 +164,16 @@ def test_worker_init_fn_and_persistent_workers():
     assert not any(psutil.pid_exists(pid) for _, pid in seen)
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("ending", ["exit", signal.SIGINT, signal.SIGKILL])
 def test_a_dataset_that_hangs_does_not_hang_the_programs_end(tmp_path, worker_type, ending):
     code = """
         import sys, time
         from fastvision.loaders import Loader
+        from fastvision.loaders.workers import processes, serving, threads
+
+        processes.GRACE_SECONDS = serving.GRACE_SECONDS = threads.GRACE_SECONDS = 0
 
         class Slow(list):
             def __getitem__(self, index):
@@ -193,6 +216,19 @@ def test_skipping_substitutes_the_same_sample_every_time(damaged, caplog):
 def test_substitutes_come_from_the_sampler(damaged):
     batches = Loader(damaged, 1, sampler=[16, 9, 16, 16, 10], on_error="skip")
     assert [int(label) for _, label in batches] == [1] * 5
+
+
+@pytest.mark.parametrize("options", [{"num_workers": 0}, {}, {"worker_type": "processes"}], ids=str)
+def test_dropping_leaves_bad_samples_out(damaged, image_folder, options):
+    loader, whole = (
+        Loader(damaged, 2, seed=0, on_error="drop", **options),
+        Loader(training_set(image_folder), 2, seed=0),
+    )
+    kept = [index for index in range(24) if index not in (0, 1, 16)]
+    assert [index for _ in loader for index in loader.batch_indices] == kept
+    loader.set_epoch(0)
+    assert torch.equal(images(loader), images(whole)[kept])
+    assert list(loader.statistics.skipped) == [0, 1, 16]
 
 
 def test_skipping_stops_past_its_share(damaged):

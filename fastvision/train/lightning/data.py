@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.utils import data
 
-from fastvision.loaders import Loader, pipeline
+from fastvision.loaders import Loader, inspection
 
 
 def as_loader(stock: Any, seed: int) -> Any:
@@ -28,8 +28,8 @@ def as_loader(stock: Any, seed: int) -> Any:
         order["shuffle"] = type(sampler) is data.RandomSampler
     else:
         order["sampler"] = sampler
-    is_ours = stock.collate_fn is data.default_collate and not pipeline.foreign_code(stock.dataset)
-    has_batch_reads = any(hasattr(part, "__getitems__") for part in pipeline.parts_of(stock.dataset))
+    is_ours = stock.collate_fn is data.default_collate and not inspection.foreign_code(stock.dataset)
+    has_batch_reads = any(hasattr(part, "__getitems__") for part in inspection.parts_of(stock.dataset))
     if has_batch_reads and not hasattr(stock.dataset, "features"):
         return stock  # its collate_fn may expect what `__getitems__` returns
     kept = "pin_memory", "timeout", "worker_init_fn", "prefetch_factor", "persistent_workers", "multiprocessing_context"

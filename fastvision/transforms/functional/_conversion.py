@@ -11,8 +11,7 @@ from PIL import Image
 
 from fastvision.frameworks import is_tensor, require
 from fastvision.image import arrays
-from fastvision.image.arrays import DeferredTensor
-from fastvision.image.arrays import channel_statistics as kernel_statistics
+from fastvision.image.arrays import DeferredTensor, channel_statistics
 from fastvision.image.kernels.common import Pixels
 from fastvision.image.plan import Held, with_channels
 from fastvision.transforms._arguments import ImageT
@@ -113,7 +112,7 @@ def _normalize_tensor(tensor: Any, mean: Values, std: Values, inplace: bool) -> 
     torch = require("torch")
     plain = type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.ndim == 3
     if plain and not inplace and is_readable(tensor) and tensor.is_contiguous():
-        statistics = kernel_statistics(mean, std, len(tensor))
+        statistics = channel_statistics(mean, std, len(tensor))
         if statistics:
             return torch.from_numpy(arrays.normalized_planes(tensor.numpy(), statistics))
     return with_torchvision("normalize", tensor, mean, std, inplace)

@@ -1,0 +1,67 @@
+"""Borrowing the program's random generators, so that it does not notice."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastvision.frameworks import loaded
+
+
+def global_generators() -> list[Any]:
+    torch = loaded("torch")
+    return [random, np.random, torch.default_generator] if torch else [random, np.random]
+
+
+def state_of(generator: Any) -> Any:
+    """Of one of Python's, NumPy's or torch's generators. Equal states pickle alike."""
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.state
+    if generator is random or isinstance(generator, random.Random):
+        return generator.getstate()
+    if generator is np.random or isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.get_state().numpy()
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = state
+    elif generator is random or isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif generator is np.random or isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.set_state(loaded("torch").from_numpy(state))
+
+
+def reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.BitGenerator):
+        generator.state = type(generator)(seed).state
+    elif isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        generator.seed(seed & 0xFFFFFFFF)
+    else:
+        generator.manual_seed(seed)
+
+
+class PrivateStates:
+    """Inside `with`, the generators go on from where the last `with` left them. Outside, they are as they were."""
+
+    def __init__(self, generators: Sequence[Any]) -> None:
+        self._generators = generators
+        self._put_aside: list[Any] | None = None
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap()
+
+    def _swap(self) -> None:
+        current = [state_of(generator) for generator in self._generators]
+        for generator, state in zip(self._generators, self._put_aside or (), strict=False):
+            _set_state(generator, state)
+        self._put_aside = current

@@ -1,0 +1,92 @@
+"""What a loader can tell about a dataset by looking at it. Types must match exactly, as a subclass may do anything."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastvision.datasets.vision import StandardTransform, VisionDataset
+from fastvision.frameworks import is_tensor, loaded
+from fastvision.image import open_image
+from fastvision.transforms.inspection import foreign_step, uses_torch_generator
+
+
+def is_torchs(value: Any, *names: str) -> bool:
+    """Whether its type is one of these of `torch.utils.data`."""
+    data = loaded("torch.utils.data")
+    return bool(data) and any(type(value) is getattr(data, name) for name in names)
+
+
+def is_ours(value: Any) -> bool:
+    return type(value).__module__.startswith("fastvision.")
+
+
+def is_iterable(dataset: Any) -> bool:
+    """Whether the dataset is a stream, as opposed to map-style."""
+    data = loaded("torch.utils.data")
+    if (data and isinstance(dataset, data.IterableDataset)) or type(dataset).__name__ == "IterableDataset":
+        return True
+    if isinstance(dataset, Iterator) or not (hasattr(dataset, "__getitem__") or isinstance(dataset, Iterable)):
+        raise TypeError(
+            f"dataset must support dataset[index], or iter() in every epoch; a {type(dataset).__name__} does not"
+        )
+    return not hasattr(dataset, "__getitem__")
+
+
+def parts_of(dataset: Any) -> list[Any]:
+    """The datasets inside any Subset and ConcatDataset."""
+    if is_torchs(dataset, "ConcatDataset"):
+        return [part for inner in dataset.datasets for part in parts_of(inner)]
+    return parts_of(dataset.dataset) if is_torchs(dataset, "Subset") else [dataset]
+
+
+def part_with(dataset: Any, index: int) -> Any:
+    """The one of `parts_of(dataset)` that has this sample."""
+    if is_torchs(dataset, "ConcatDataset"):
+        index %= len(dataset)
+        number = bisect_right(dataset.cumulative_sizes, index)
+        return part_with(dataset.datasets[number], index - (dataset.cumulative_sizes[number - 1] if number else 0))
+    return part_with(dataset.dataset, dataset.indices[index]) if is_torchs(dataset, "Subset") else dataset
+
+
+def reads_batches(dataset: Any) -> bool:
+    """Whether it has a `__getitems__` that is more than a loop."""
+    return reads_batches(dataset.dataset) if is_torchs(dataset, "Subset") else bool(getattr(dataset, "__getitems__", 0))
+
+
+def foreign_code(dataset: Any) -> str | None:
+    """The name of something in it that may use global generators, hold the GIL or not be thread-safe."""
+    for part in parts_of(dataset):
+        if type(part) in (list, tuple, range, np.ndarray) or is_torchs(part, "TensorDataset"):
+            continue
+        if not (is_ours(part) and isinstance(part, VisionDataset)) or is_iterable(part):
+            return type(part).__qualname__
+        if name := next(filter(None, map(foreign_step, _steps_of(part))), None):
+            return name
+    return None
+
+
+def draws_from_torch(dataset: Any) -> bool:
+    """Whether a pipeline without foreign code still uses torch's global generator, as v2 transforms do."""
+    parts = [part for part in parts_of(dataset) if isinstance(part, VisionDataset)]
+    return any(uses_torch_generator(step) for part in parts for step in _steps_of(part))
+
+
+def is_in_memory(dataset: Any) -> bool:
+    """Then loading is mostly Python."""
+    return all(is_ours(part) and hasattr(part, "data") for part in parts_of(dataset))
+
+
+def images_in_memory(dataset: Any) -> np.ndarray | None:
+    """The one array that has all its images, as for CIFAR."""
+    part, *others = parts_of(dataset)
+    images = getattr(part, "data", None) if is_ours(part) and not others else None
+    images = images.numpy() if images is not None and is_tensor(images) else images
+    return images if isinstance(images, np.ndarray) else None
+
+
+def _steps_of(dataset: VisionDataset) -> list[Any]:
+    joint, read = dataset.transforms, getattr(dataset, "loader", open_image)
+    steps = [dataset.transform, dataset.target_transform, None if read is open_image else read]
+    return [*steps, None if type(joint) is StandardTransform else joint]

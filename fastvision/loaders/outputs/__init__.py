@@ -1,0 +1,1 @@
+"""Where batches go besides the CPU: a GPU, or tf.data."""

@@ -1,0 +1,151 @@
+"""From a loader's options to what one pass runs on: the work, its workers, and the way to the device."""
+
+import logging
+import pickle
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fastvision import randomness
+from fastvision.frameworks import loaded, require
+from fastvision.loaders import inspection
+from fastvision.loaders.batching.formats import BatchFormat
+from fastvision.loaders.caching import SampleCache
+from fastvision.loaders.fingerprint import fingerprint
+from fastvision.loaders.options import OutputOptions, WorkerOptions
+from fastvision.loaders.outputs.cuda import GpuOutput
+from fastvision.loaders.resources import Resources
+from fastvision.loaders.sampling.schedule import Schedule
+from fastvision.loaders.workers.caller import Caller
+from fastvision.loaders.workers.planning import WorkerPlan, plan_workers, process_context
+from fastvision.loaders.workers.processes import Processes, ProcessOptions
+from fastvision.loaders.workers.seeding import GeneratorUse
+from fastvision.loaders.workers.threads import Threads
+from fastvision.loaders.workers.work import Work, Workers
+
+logger = logging.getLogger("fastvision")
+
+
+@dataclass(frozen=True)
+class PassOptions:
+    """A loader as it is when a pass begins."""
+
+    schedule: Schedule
+    workers: WorkerOptions
+    output: OutputOptions
+    cache_mb: int
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    work: Work
+    plan: WorkerPlan
+    gpu: GpuOutput | None
+
+
+def prepare(options: PassOptions) -> Pipeline:
+    """Starts nothing."""
+    schedule, output = options.schedule, options.output
+    sampling, form = schedule.options, _batch_format(output)
+    gpu = (
+        GpuOutput(output.device, form, renders=sampling.is_batched and not output.collate_fn)
+        if output.is_for_gpu
+        else None
+    )
+    work = Work(
+        dataset=sampling.dataset,
+        is_batched=sampling.is_batched,
+        reads_batches=sampling.is_batched and not sampling.is_iterable and inspection.reads_batches(sampling.dataset),
+        collate_fn=output.collate_fn,
+        form=form,
+        generator_use="any" if sampling.is_iterable else _generator_use(sampling.dataset),
+        on_error=options.workers.on_error,
+        cache=None,
+        renders_on_gpu=bool(gpu and gpu.renders),
+    )
+    steps = schedule.step_count() if schedule.is_sized() and not sampling.is_iterable else None
+    plan = plan_workers(work, sampling, options.workers, steps)
+    if gpu:  # processes build batches in shared memory, which is pinned as it is
+        work = replace(work, form=replace(form, pin_for=None if plan.kind == "processes" else gpu.pinned_for))
+    return Pipeline(work, plan, gpu)
+
+
+def _generator_use(dataset: Any) -> GeneratorUse:
+    if inspection.foreign_code(dataset):
+        return "any"
+    return "torch" if inspection.draws_from_torch(dataset) else "keyed"
+
+
+def _batch_format(output: OutputOptions) -> BatchFormat:
+    pin_for = None
+    if output.pin_memory and not output.is_for_gpu:
+        accelerator = require("torch").accelerator
+        if accelerator.is_available():
+            pin_for = accelerator.current_device_index()
+        else:
+            warnings.warn("pin_memory=True has no effect, as there is no accelerator.", stacklevel=2)
+    needs_torch = output.pin_memory or output.is_for_gpu or output.dtype == "bfloat16"
+    if needs_torch or output.output == "torch":
+        require("torch")  # before workers start
+    return BatchFormat(
+        output=output.output or ("torch" if needs_torch else None),
+        dtype=output.dtype,
+        channels_last=output.channels_last,
+        pin_for=pin_for,
+        converts_images=not output.collate_fn and (output.normalize, output.dtype, output.device) != (None,) * 3,
+        normalize=output.normalize,
+    )
+
+
+class Crew:
+    """The workers of one pass, new or kept from the one before."""
+
+    def __init__(self, options: PassOptions, pipeline: Pipeline, resources: Resources, seed: int) -> None:
+        self.plan, self._options, self._resources = pipeline.plan, options, resources
+        work, is_asked = pipeline.work, options.workers.persistent_workers
+        # Workers that run only our code are kept unasked, as nobody can tell while the dataset stays the same.
+        has_users_code = work.is_foreign or work.collate_fn or options.workers.worker_init_fn
+        is_invisible = not has_users_code and options.workers.worker_type == "auto" and self.plan.kind == "processes"
+        self._keeps_workers = is_asked or is_invisible
+        contents = fingerprint(work.dataset) if options.cache_mb or (is_invisible and not is_asked) else None
+        if contents and options.cache_mb:
+            watches_globals = work.generator_use != "keyed" and self.plan.kind != "threads"
+            arena = resources.cache(options.cache_mb << 20, contents)
+            work = replace(work, cache=SampleCache(arena, work.generator_use != "keyed", watches_globals))
+        if is_invisible and not is_asked and pipeline.gpu:  # so the copy is of the array that the workers have
+            images = inspection.images_in_memory(work.dataset)
+            work = replace(work, images_on_gpu=images if images is not None and pipeline.gpu.keep(images) else None)
+        purpose = work.form, work.on_error, id(work.collate_fn), work.images_on_gpu is None, str(options.output.device)
+        self._key: Hashable = repr((purpose, self.plan.cpus(), options.cache_mb, contents, bool(loaded("torch"))))
+        self.workers = self._started(work, pipeline.gpu, seed)
+
+    def _started(self, work: Work, gpu: GpuOutput | None, seed: int) -> Workers:
+        options, plan = self._options.workers, self.plan
+        if plan.kind == "processes":
+            slabs = self._resources.slabs()
+            slabs.prefetched = plan.window
+            pin = gpu.pin if gpu else None
+            how = ProcessOptions(process_context(options), options.worker_init_fn, options.persistent_workers, pin)
+            try:
+                return self._resources.take_workers(self._key) or Processes(work, plan.cpus(), seed, how, slabs)
+            except (pickle.PicklingError, TypeError, AttributeError) as error:
+                if options.num_workers is not None or options.multiprocessing_context or options.worker_type != "auto":
+                    raise
+                logger.warning("Loading without workers, as the dataset cannot be sent to spawned ones: %s", error)
+                self.plan = plan = WorkerPlan("caller", 0, "the dataset cannot be pickled", 1)
+        if plan.kind == "caller":
+            return Caller(work, has_timeout=bool(options.timeout))
+        if options.worker_init_fn:
+            with randomness.borrowed_globals(seed):
+                for worker in range(plan.count):
+                    options.worker_init_fn(worker)
+        return Threads(work, plan.cpus())
+
+    def dismiss(self, has_ended: bool, is_stuck: bool) -> None:
+        """At the end of the pass, or when it is abandoned."""
+        is_kept = self._keeps_workers and not is_stuck and (has_ended or self._options.workers.persistent_workers)
+        if is_kept and isinstance(self.workers, Processes):
+            self._resources.keep_workers(self.workers, self._key)
+        else:
+            self.workers.stop()

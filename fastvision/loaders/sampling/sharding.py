@@ -1,0 +1,53 @@
+"""Whether the loader divides its samples among the ranks. It does so only where it knows, or was told."""
+
+from typing import NamedTuple
+
+from fastvision.loaders.options import SamplingOptions
+from fastvision.loaders.sampling import samplers
+from fastvision.ranks import Place, current_place
+
+ALONE = Place(0, 1)
+
+_CHOICES = """Say what you mean, with one of these arguments of Loader:
+  shards_itself=False             every rank has the same samples: divide them among the ranks
+  rank={rank}, world_size={world_size:<13}the same, with the ranks named
+  shards_itself=True              this rank already has only its own part: do not divide it again
+  rank=0, world_size=1            load everything in this process, as for evaluation on one rank"""
+
+
+class UnsettledShardingError(ValueError):
+    """There are several ranks, and only the user knows whether the samples are to be divided."""
+
+
+class Sharding(NamedTuple):
+    job: Place  # among the ranks
+    dealt: Place  # among those that the loader divides its samples for
+
+    @property
+    def is_already_divided(self) -> bool:
+        return self.dealt.world_size < self.job.world_size
+
+
+def has_own_part(options: SamplingOptions) -> bool:
+    """Whether the dataset or sampler is known to give this rank's samples only."""
+    return bool(options.shards_itself) or samplers.is_distributed(options.index_source)
+
+
+def decide(options: SamplingOptions, trainer_place: Place | None) -> Sharding:
+    """`trainer_place` is that of a trainer which reads the loader on all its ranks."""
+    job = options.place or trainer_place or current_place()
+    if job.world_size == 1 or has_own_part(options):
+        return Sharding(job, ALONE)
+    source = options.index_source
+    if options.place or options.shards_itself is False or options.shuffle or samplers.is_random(source):
+        return Sharding(job, job)
+    if options.is_iterable:
+        doubt = f"the iterable dataset {type(options.dataset).__name__} may or may not divide itself among them"
+    elif source is not None and not samplers.is_sequential(source):
+        doubt = f"the sampler {type(samplers.innermost(source)).__name__} may or may not divide itself among them"
+    elif trainer_place:
+        return Sharding(job, job)
+    else:
+        doubt = "an unshuffled loader may be running on all of them or on one alone"
+    choices = _CHOICES.format(rank=job.rank, world_size=job.world_size)
+    raise UnsettledShardingError(f"This process is one of {job.world_size} ranks, and {doubt}. {choices}")

@@ -1,0 +1,1 @@
+"""Who loads the samples: the caller, threads or processes."""

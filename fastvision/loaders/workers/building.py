@@ -1,0 +1,178 @@
+"""Making one batch, the same way in a thread, in a process or in the caller."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, islice
+from typing import Any, NoReturn
+
+from fastvision.image import arrays
+from fastvision.loaders.batching import collate
+from fastvision.loaders.batching.columns import Columns, Memory
+from fastvision.loaders.batching.gpu_fields import GpuFields, UnevenSamplesError
+from fastvision.loaders.batching.images import with_images_deferred
+from fastvision.loaders.caching import FrozenRandomnessError
+from fastvision.loaders.workers.seeding import Seeder
+from fastvision.loaders.workers.work import Result, StoppedError, Task, Work
+from fastvision.randomness import derive_seed
+
+_MAX_SUBSTITUTES = 100
+_NOT_A_BAD_SAMPLE = (MemoryError, FrozenRandomnessError, UnevenSamplesError)
+
+
+def build(
+    work: Work, task: Task, memory: Memory, seeder: Seeder, is_stopping: Callable[[], bool], samples: Any = None
+) -> Result:
+    """The whole batch. A stream passes its `samples`."""
+    try:
+        builder = BatchBuilder(work, task, memory)
+        with deferring(work):
+            if work.reads_batches:
+                samples = builder.read_batch(seeder)
+            if samples is not None:
+                builder.take(samples)
+            else:
+                for row in range(len(task.step.indices)):
+                    if is_stopping():
+                        raise StoppedError
+                    builder.load(row, seeder)
+        return builder.finish(seeder)
+    except UnevenSamplesError:
+        given = None if work.reads_batches else samples
+        return build(work, task._replace(on_cpu=True), memory, seeder, is_stopping, given)
+    finally:
+        seeder.end_batch()
+
+
+def deferring(work: Work) -> AbstractContextManager[Any]:
+    """Lets transforms leave their last step to the batch, where no code of the user's would see that."""
+    if work.collate_fn or not work.is_batched:
+        return nullcontext()
+    if not work.is_foreign:
+        return arrays.deferring()
+    return arrays.deferring(stand_ins=True) if work.renders_on_gpu and not work.cache else nullcontext()
+
+
+class BatchBuilder:
+    """One batch on its way. Unless it is for the GPU, any thread may `load` a row. `finish` follows the last."""
+
+    def __init__(self, work: Work, task: Task, memory: Memory) -> None:
+        self._work, self._task = work, task
+        size = len(task.step.indices)
+        self._samples: Any = [None] * size
+        self._skipped: dict[int, str] = {}
+        self._stand_ins: dict[int, Any] = {}
+        is_ours_to_collate = work.is_batched and not work.collate_fn
+        is_for_gpu = work.renders_on_gpu and not (task.on_cpu or task.step.is_empty)
+        self._columns = Columns(size, memory, work.form) if is_ours_to_collate else None
+        self._gpu_fields = GpuFields(size, memory, work.form, work.images_on_gpu) if is_for_gpu else None
+
+    def load(self, row: int, seeder: Seeder) -> None:
+        index = self._task.step.indices[row]
+        try:
+            self._load(row, index, seeder)
+        except Exception as error:
+            self._recover(row, error, lambda spare: self._load(row, spare, seeder))
+
+    def _load(self, row: int, index: Any, seeder: Seeder) -> None:
+        work = self._work
+        seeder.begin_sample(derive_seed(self._task.seed, self._task.step.positions[row]), index)
+        sample = work.cache.get(index, work.dataset.__getitem__) if work.cache else work.dataset[index]
+        self._samples[row] = self._placed(sample, row)
+
+    def _placed(self, sample: Any, row: int) -> Any:
+        form = self._work.form
+        if form.converts_images:
+            sample = with_images_deferred(sample, form)
+        if self._columns is None:
+            return sample
+        if self._gpu_fields is None:
+            return self._columns.place(sample, row)
+        sample, images = self._gpu_fields.split(sample)
+        sample = self._columns.place(sample, row)
+        self._gpu_fields.add(images)
+        return sample
+
+    def read_batch(self, seeder: Seeder) -> Any:
+        """Through `__getitems__`. If that fails, single samples show which are bad."""
+        work, indices = self._work, list(self._task.step.indices)
+
+        def read(wanted: list[Any]) -> Any:
+            seeder.begin_batch_read(derive_seed(self._task.seed, self._task.step.positions[0]))
+            return (
+                work.cache.get(wanted, work.dataset.__getitems__) if work.cache else work.dataset.__getitems__(wanted)
+            )
+
+        try:
+            return read(indices)
+        except Exception as error:
+            if work.on_error == "raise" or isinstance(error, _NOT_A_BAD_SAMPLE):
+                _reraise(error, f"While loading the samples {indices!r}.")
+        for row, index in enumerate(indices):
+            try:
+                read([index])
+            except Exception as error:
+                self._recover(row, error, lambda spare: read([spare]))
+        kept = [self._stand_ins.get(row, indices[row]) for row in self._kept_rows()]
+        return read(kept) if kept else []
+
+    def take(self, samples: Any) -> None:
+        """Samples that were loaded elsewhere. A `collate_fn` gets them as they are, as they may be anything."""
+        if self._work.collate_fn or not isinstance(samples, Sequence) or len(samples) != len(self._kept_rows()):
+            self._samples, self._columns, self._gpu_fields = samples, None, None
+        else:
+            self._samples = [self._placed(sample, row) for sample, row in zip(samples, self._kept_rows(), strict=True)]
+
+    def _recover(self, row: int, error: Exception, load: Callable[[Any], Any]) -> None:
+        """Raises, drops the row, or loads another. Any index but the sampler's might belong to the validation set."""
+        indices, on_error = self._task.step.indices, self._work.on_error
+        if on_error != "raise" and not isinstance(error, (*_NOT_A_BAD_SAMPLE, StopIteration)):
+            self._skipped[row] = f"{type(error).__name__}: {error}"
+            if on_error == "drop":
+                return
+            for spare in islice(chain(indices[row + 1 :], indices[:row], self._task.spares), _MAX_SUBSTITUTES):
+                try:
+                    load(spare)
+                except _NOT_A_BAD_SAMPLE:
+                    raise
+                except Exception:
+                    continue
+                self._stand_ins[row] = spare
+                return
+        _reraise(error, f"While loading sample {indices[row]!r}.")
+
+    def _kept_rows(self) -> list[int]:
+        rows = range(len(self._task.step.indices))
+        return [row for row in rows if row not in self._skipped or row in self._stand_ins]
+
+    def finish(self, seeder: Seeder) -> Result:
+        work, step, kept = self._work, self._task.step, self._kept_rows()
+        samples, columns, gpu_fields = self._samples, self._columns, self._gpu_fields
+        self._samples = self._columns = self._gpu_fields = None  # so that only the batch keeps its memory
+        if not kept:
+            return Result(None, step.end, self._skipped, {}, has_batch=False)
+        if len(kept) < len(step.indices):
+            samples = samples if work.reads_batches else [samples[row] for row in kept]
+            if columns:
+                columns.keep(kept)
+        seeder.begin_collation(derive_seed(self._task.seed, ~step.positions[0]))
+        batch = self._collated(samples)
+        if step.is_empty:
+            batch = collate.emptied(batch)
+        batch = work.form.pinned(work.form.applied(batch))
+        return Result(batch, step.end, self._skipped, self._stand_ins, gpu_fields.finish() if gpu_fields else None)
+
+    def _collated(self, samples: Any) -> Any:
+        work = self._work
+        if not work.collate_fn:
+            return collate.collate(samples, work.form) if work.is_batched else collate.convert(samples[0], work.form)
+        try:
+            return work.collate_fn(samples if work.is_batched else samples[0])
+        except StopIteration as error:
+            _reraise(error, "In collate_fn.")
+
+
+def _reraise(error: Exception, note: str) -> NoReturn:
+    error.add_note(note)
+    if isinstance(error, StopIteration):
+        raise RuntimeError("Loading raised StopIteration, which would end the epoch early") from error
+    raise error
