@@ -98,7 +98,7 @@ class OutputOptions:
 
     @property
     def is_for_gpu(self) -> bool:
-        return self.device is not None and str(self.device) != "cpu"
+        return self.device is not None and not str(self.device).startswith("cpu")
 
 
 def dtype_name(dtype: Any) -> str | None:

@@ -75,7 +75,7 @@ def test_a_pass_goes_on_after_a_timeout():
 @pytest.mark.slow
 @both_kinds
 def test_abandoned_iterators_leak_nothing(image_folder, tmp_path, worker_type):
-    """In a small process, as forking this one a thousand times takes minutes."""
+    """In a small process, as forking this one so often takes minutes."""
     code = """
         import gc, sys, threading, psutil, fastvision
         from fastvision import transforms as T
@@ -85,7 +85,7 @@ def test_abandoned_iterators_leak_nothing(image_folder, tmp_path, worker_type):
         loader = fastvision.loaders.Loader(dataset, 2, True, num_workers=workers, worker_type=sys.argv[2])
         process = psutil.Process()
 
-        for passes in (50, 1000):
+        for passes in (30, 250):
             for _ in range(passes):
                 next(iter(loader))
             gc.collect()
@@ -96,7 +96,7 @@ def test_abandoned_iterators_leak_nothing(image_folder, tmp_path, worker_type):
     assert after[0] <= before[0]
     assert after[1] <= before[1]
     assert after[2] <= before[2]
-    assert after[3] < before[3] + (8 << 20)
+    assert after[3] < before[3] + (2 << 20)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
