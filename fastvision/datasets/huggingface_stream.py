@@ -33,6 +33,7 @@ class HuggingFaceStream(MaskHandling, IterableDataset):
     Attributes:
         classes: The names of a `ClassLabel` column's classes. It is empty for any other label.
         class_to_idx: Each class's index.
+        splits_by_rank: Whether it takes the part of the rank that the job gives this process.
         shards_itself: Tells the Loader that the stream divides itself among ranks and workers. Without torch, Hugging
             Face cannot see workers, and dividing is left to the Loader.
     """
@@ -52,7 +53,7 @@ class HuggingFaceStream(MaskHandling, IterableDataset):
         super().__init__(None, transforms, transform, target_transform)
         self._stream, self._reader = dataset, reader
         is_split = getattr(dataset, "_distributed", None) is not None  # it has no public name
-        self._splits_by_rank = split_by_rank and self.shards_itself and not is_split
+        self.splits_by_rank = split_by_rank and self.shards_itself and not is_split
         self._rank_of_parent = 0, 1
         self.classes = reader.classes
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
@@ -71,7 +72,7 @@ class HuggingFaceStream(MaskHandling, IterableDataset):
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         rows = undecoded(self._stream, self._reader.columns)
         rank, world_size = self._rank()
-        if self._splits_by_rank and world_size > 1:
+        if self.splits_by_rank and world_size > 1:
             rows = require("datasets.distributed").split_dataset_by_node(rows, rank, world_size)
         rows.set_epoch(self._stream.epoch)
         for index, row in enumerate(rows):

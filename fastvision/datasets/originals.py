@@ -113,7 +113,7 @@ def _can_be_cut(data: bytes) -> bool:
 
 def _tile_features(image: Image.Image) -> dict[str, bytes | int]:
     features: dict[str, bytes | int] = {packed.TILES_KEY: encode_tiles(np.asarray(image.convert("RGB")))}
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if orientation in range(2, 9):
         features[packed.ORIENTATION_KEY] = int(orientation)
     return features

@@ -129,7 +129,7 @@ def _inflated(compressed: bytes, size: int) -> bytes | None:
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         content = inflater.decompress(compressed, size + 1)
-    except igzip_lib.IsalError:
+    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub declares an instance
         return None
     return content if inflater.eof and len(content) == size else None
 
