@@ -26,6 +26,7 @@ KERAS = {
     "+ loader": ("loader", 1),
     "+ settings": ("settings", 1),
     f"+ {CORES} processes": ("fit", CORES),
+    "+ auto": ("fit", "auto"),
 }
 
 # The program, its contenders, and the images in an epoch for each core.
@@ -37,7 +38,7 @@ CASES = {
 }
 
 
-def timed(program: str, folder: Path, model: str, route: str, processes: int) -> tuple[float, list[float]]:
+def timed(program: str, folder: Path, model: str, route: str, processes: int | str) -> tuple[float, list[float]]:
     """The seconds from the call to training's start, and each later epoch's."""
     stamps = folder / "stamps"
     stamps.write_text("")

@@ -15,8 +15,7 @@ from fastvision.recipes import torch_models
 from fastvision.recipes.engine import Engine
 from fastvision.recipes.schedule import Schedule
 from fastvision.recipes.torch_training import Replica
-from fastvision.train import launch
-from fastvision.train.lightning.speed import usable_precision
+from fastvision.train import launch, usable_precision
 
 Result = TypeVar("Result")
 

@@ -13,6 +13,7 @@ from fastvision.train.launch.placement import ProcessCount
 from fastvision.train.launch.processes import Processes
 from fastvision.train.launch.program_state import ProgramState
 from fastvision.train.launch.rank import Rank
+from fastvision.train.launch.shipping import Reducer
 
 Result = TypeVar("Result")
 
@@ -26,6 +27,7 @@ def run(
     in_caller: Callable[[Rank], Result] | None = None,
     descriptors: Sequence[int] = (),
     inherit_state: bool = True,
+    reducer: Reducer | None = None,
 ) -> list[Result]:
     """Runs a function on pinned ranks of this machine, and returns each rank's result.
 
@@ -41,15 +43,17 @@ def run(
             caller's affinity, threads and environment are restored afterwards. By default the caller only waits.
         descriptors: Open files and sockets that the started ranks inherit, under the same numbers.
         inherit_state: False starts the ranks with fresh generators and default settings, as for a whole script.
+        reducer: A `reducer_override` for pickling `function`, as in the `pickle` module.
     """
     count = placement.process_count(num_processes, gpus, cores_per_process)
     first = 0 if in_caller is None else 1
-    with _started(function, count, first, cores_per_process, gpus > 0, descriptors, inherit_state) as (others, shares):
+    with _started(function, count, first, cores_per_process, gpus > 0, descriptors, inherit_state, reducer) as job:
+        others, shares = job
         if in_caller is None:
             return others.results()
         with (
             settings.applied_here(shares[0], settings.rank_variables(0, shares, gpus > 0)),
-            closing(Rank(0, count, others.folder, others)) as rank,
+            Rank(0, count, others.folder, others) as rank,
             others.beside_caller(),
         ):
             own_result = in_caller(rank)
@@ -88,6 +92,7 @@ def _started(
     on_gpu: bool,
     descriptors: Sequence[int],
     inherit_state: bool,
+    reducer: Reducer | None = None,
 ) -> Iterator[tuple[Processes, list[cores.Share]]]:
     with (
         placement.shares_for(count, cores_per_process) as shares,
@@ -95,7 +100,7 @@ def _started(
         closing(Processes(Path(folder))) as processes,
     ):
         plans = {rank: (shares[rank], settings.rank_variables(rank, shares, on_gpu)) for rank in range(first, count)}
-        processes.start((function, ProgramState() if inherit_state else None), plans, descriptors)
+        processes.start((function, ProgramState() if inherit_state else None), plans, descriptors, reducer)
         yield processes, shares
 
 
@@ -111,7 +116,7 @@ def join(on_gpu: bool = False) -> Iterator[Rank]:
     Args:
         on_gpu: Whether the model runs on a GPU, which leaves all of the rank's CPUs to the loader.
     """
-    rank = Rank(*ranks.current_place())
+    rank = Rank.current or Rank(*ranks.current_place())
     if cores.LOADER_THREADS_VARIABLE in os.environ:  # our own launcher has pinned it
         yield rank
         return

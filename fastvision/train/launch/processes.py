@@ -47,6 +47,7 @@ class Processes:
         job: tuple[Callable[..., Any], ProgramState | None],
         ranks: Mapping[int, tuple[Share, Mapping[str, str]]],
         descriptors: Sequence[int],
+        reducer: shipping.Reducer | None,
     ) -> None:
         """Starts the ranks.
 
@@ -54,10 +55,11 @@ class Processes:
             job: The function that each one runs, and the state that it takes over first.
             ranks: For each rank's number, its CPUs and environment variables.
             descriptors: Files that they inherit.
+            reducer: For pickling the job.
         """
         if ranks:
             (self.folder / worker.START).write_bytes(pickle.dumps((sys.path, sys.argv)))
-            shipping.send(job, self.folder / worker.JOB)
+            shipping.send(job, self.folder / worker.JOB, reducer)
         for rank, (share, variables) in ranks.items():
             cpus = ",".join(map(str, share.cpus))
             self._processes[rank] = subprocess.Popen(

@@ -44,8 +44,7 @@ class ProgramState:
             if level:
                 logging.getLogger(name).setLevel(level)
         for action, message, category, module, line in reversed(self._warning_filters):
-            message, module = (getattr(pattern, "pattern", pattern or "") for pattern in (message, module))
-            warnings.filterwarnings(action, message, category, module, line)  # type: ignore[arg-type]
+            warnings.filterwarnings(action, _text(message), category, _text(module), line)  # type: ignore[arg-type]
         ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = self._pillow
         multiprocessing.set_start_method(self._start_method, force=True)
         random.setstate(self._python_generator)
@@ -90,6 +89,10 @@ def _backend_flag(torch: ModuleType, name: str) -> object:
     with suppress(AttributeError, RuntimeError):
         return attrgetter(name)(torch.backends)
     return None
+
+
+def _text(pattern: object) -> str:
+    return getattr(pattern, "pattern", str(pattern or ""))
 
 
 def _is_torchs(value: object) -> bool:

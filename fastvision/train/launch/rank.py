@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Self
 
+from fastvision import ranks
 from fastvision.frameworks import require
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Rank:
-    """One process of a job. `run` and `join` make it, and close it when the function ends.
+    """One process of a job. `run` and `join` make it.
 
     Args:
         index: Its number among all ranks, from 0.
@@ -23,13 +25,28 @@ class Rank:
         others: The processes that this one started, if it is the caller.
     """
 
+    current: ClassVar["Rank | None"] = None  # this process's, in a job of `run`
+
     def __init__(
         self, index: int, world_size: int, folder: Path | None = None, others: "Processes | None" = None
     ) -> None:
         self.index, self.world_size, self.folder = index, world_size, folder
         self._others, self._resources = others, ExitStack()
 
-    def init_process_group(self, backend: str = "gloo") -> None:
+    def __enter__(self) -> Self:
+        self._resources.callback(setattr, Rank, "current", Rank.current)
+        Rank.current = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @property
+    def gpu_index(self) -> int:
+        """This rank's among the GPUs that torch sees. Under srun's `--gpus-per-task=1` each rank sees only its own."""
+        return ranks.local_place().rank % max(require("torch").cuda.device_count(), 1)
+
+    def init_process_group(self, backend: str = "gloo", timeout: timedelta | None = None) -> None:
         """Connects the ranks through torch.distributed, whose default group then lasts until the job ends.
 
         On one machine they meet through a file, as torch's TCP store listens on every interface. Under torchrun or
@@ -37,19 +54,22 @@ class Rank:
 
         Args:
             backend: "gloo" for CPUs, "nccl" for GPUs.
+            timeout: For each collective. By default torch's.
         """
         distributed = require("torch.distributed")
+        options = {"rank": self.index, "world_size": self.world_size, "timeout": timeout}
+        if distributed.is_initialized():
+            return
         if self.folder is None:
-            if not distributed.is_initialized():
-                _name_first_host()
-                distributed.init_process_group(backend, rank=self.index, world_size=self.world_size)
+            _name_first_host()
+            distributed.init_process_group(backend, **options)
             return
         path = self.folder / "store"
         store = distributed.FileStore(str(path), self.world_size)
         self.on_failure(lambda: _break_store(path))
         self._resources.callback(setattr, sys, "excepthook", sys.excepthook)  # torch's adds "[rank0]" to each line
         self._resources.callback(_destroy_process_group)
-        distributed.init_process_group(backend, store=store, rank=self.index, world_size=self.world_size)
+        distributed.init_process_group(backend, store=store, **options)
         if backend != "gloo":  # which sees by itself that a peer has gone
             self.on_failure(lambda: distributed.group.WORLD.abort())
 
@@ -72,20 +92,20 @@ class Rank:
         if self._others:
             self._others.send_signal(number)
 
-    def close(self) -> None:
-        """Ends the process group, if `init_process_group` made one for this job."""
-        self._resources.close()
-
 
 def _name_first_host() -> None:
-    """srun sets no MASTER_ADDR. Lightning reads its node lists, and derives a port from the job's number."""
-    if "SLURM_PROCID" in os.environ and not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+    """srun sets no MASTER_ADDR. A SLURMEnvironment object would find it, but refuses a plain `srun -n 2`."""
+    environment = os.environ
+    if "SLURM_PROCID" not in environment:
+        return
+    if "MASTER_ADDR" not in environment:
         package = "lightning.fabric" if "lightning" in sys.modules else "lightning_fabric"
-        slurm = require(f"{package}.plugins.environments").SLURMEnvironment(auto_requeue=False)
-        # A step may run on only some of its job's nodes.
-        if nodes := os.environ.get("SLURM_STEP_NODELIST"):
-            os.environ.setdefault("MASTER_ADDR", slurm.resolve_root_node_address(nodes))
-        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+        slurm = require(f"{package}.plugins.environments").SLURMEnvironment
+        nodes = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_NODELIST", "127.0.0.1")
+        environment["MASTER_ADDR"] = slurm.resolve_root_node_address(nodes)
+    # Lightning's port for the job, moved for each step, as several may run side by side.
+    job, step = (int(environment.get(f"SLURM_{name}_ID", 0)) for name in ("JOB", "STEP"))
+    environment.setdefault("MASTER_PORT", str(15000 + (job + 997 * step) % 10000))
 
 
 def _break_store(path: Path) -> None:

@@ -5,23 +5,27 @@ import io
 import pickle
 import sys
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import IO, Any
 
 from fastvision.frameworks import require
 
+Reducer = Callable[[Any], Any]  # as a pickler's `reducer_override`
+
 # The classes and functions that went by value: in the caller by their `id`, and in a rank the other way round.
 _sent: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _received: dict[Any, int] = {}
 
 
-def send(job: object, path: Path) -> None:
+def send(job: object, path: Path, reducer: Reducer | None = None) -> None:
     """Pickles a job, with the classes and functions of the caller's script or notebook by value.
 
     Args:
         job: What the ranks need.
         path: The file to write.
+        reducer: Has the first word on each object.
     """
     definitions: dict[int, Any] = {}
 
@@ -29,6 +33,8 @@ def send(job: object, path: Path) -> None:
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, ModuleType) and type(value) is not ModuleType:  # such as torch.backends.cudnn
                 return importlib.import_module, (value.__name__,)
+            if reducer and (reduced := reducer(value)) is not NotImplemented:
+                return reduced
             reduced = super().reducer_override(value)
             if reduced is not NotImplemented and isinstance(value, type | FunctionType):
                 definitions[id(value)] = value

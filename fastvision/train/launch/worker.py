@@ -36,6 +36,7 @@ def _main(caller: int, folder: Path, cpus: list[int]) -> None:
     from fastvision.train.launch.rank import Rank
 
     rank = Rank(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), folder)
+    rank.__enter__()  # and left only after a success, as closing its connections would set off other ranks' errors
     try:
         with (folder / JOB).open("rb") as file:
             function, program_state = shipping.receive(file)
@@ -48,7 +49,7 @@ def _main(caller: int, folder: Path, cpus: list[int]) -> None:
         sys.stdout.flush()
         write_whole(folder / ERROR.format(rank.index), pickle.dumps(Report.of(error, shipping.dumps_for_caller)))
         os._exit(1)  # a normal exit would wait for threads that wait for other ranks
-    rank.close()
+    rank.__exit__()
 
 
 if __name__ == "__main__":

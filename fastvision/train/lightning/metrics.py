@@ -1,37 +1,38 @@
 """Epoch metrics that count every sample of every rank once."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import torch
+from fastvision.train.lightning import internals
+from fastvision.train.lightning.collectives import Collectives
+from fastvision.train.lightning.internals import Logged
+
+_ONCE_AN_EPOCH = ("epoch_start", "epoch_end", "train_start", "validation_start", "test_start")
 
 
-def reduce_exactly(strategy: Any) -> None:
-    """For `sync_dist=True`. Lightning averages sample counts as integers, which truncates them when they differ."""
-    reduce = strategy.reduce
+def merge(trainer: Any, collectives: Collectives, samples: int) -> None:
+    """Gives all ranks the same value for all that any has logged for this epoch. It may be called again.
 
-    def reduce_as_float(tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
-        is_count = torch.is_tensor(tensor) and not tensor.is_floating_point() and reduce_op in ("mean", "avg")
-        return reduce(tensor.float() if is_count else tensor, group, reduce_op)
+    Forcing `sync_dist` on instead would hang where the ranks log different names.
 
-    strategy.reduce = reduce_as_float
+    Args:
+        trainer: The running trainer.
+        collectives: Its ranks.
+        samples: How many this rank has seen in the epoch.
+    """
+    gathered = collectives.gather((internals.logged_for_epoch(trainer), samples))
+    for key in dict.fromkeys(key for logged, _ in gathered for key in logged):
+        entries = [logged[key] for logged, _ in gathered if key in logged]
+        sample_counts = [count for logged, count in gathered if key in logged]
+        internals.set_epoch_value(trainer, key, _merged(entries, sample_counts), entries[0])
 
 
-def merge_unsynchronised(trainer: Any) -> None:
-    """Without `sync_dist`, each rank would report its own shard. Forcing it on would hang if their names differ."""
-    own = {
-        key: metric
-        for key, metric in trainer._results.items()
-        if metric.is_tensor and metric.meta.on_epoch and metric.meta.fx.endswith("_step") and not metric.has_reset
-        if not (metric.meta.sync.should or metric.meta.sync.rank_zero_only)
-    }
-    states = {
-        key: (float(metric.value), int(getattr(metric, "cumulated_batch_size", 0))) for key, metric in own.items()
-    }
-    gathered: list[Any] = [None] * trainer.world_size
-    torch.distributed.all_gather_object(gathered, states)
-    for key, metric in own.items():
-        values, counts = zip(*(states[key] for states in gathered if key in states), strict=True)
-        merge: Any = max if metric.meta.is_max_reduction else min if metric.meta.is_min_reduction else sum
-        metric.value, metric._computed = metric.value.new_tensor(merge(values)), None
-        if metric.meta.is_mean_reduction:
-            metric.cumulated_batch_size = metric.cumulated_batch_size.new_tensor(sum(counts))
+def _merged(entries: Sequence[Logged], sample_counts: Sequence[int]) -> float:
+    totals, counts = [entry.total for entry in entries], [entry.weight for entry in entries]
+    if entries[0].reduction != "mean":
+        return {"sum": sum, "min": min, "max": max}[entries[0].reduction](totals)  # type: ignore[operator]
+    # Outside a step Lightning knows no batch size. Counts that differ were given by the user.
+    if entries[0].hook.endswith(_ONCE_AN_EPOCH) and len(set(counts)) == 1 and counts[0] and sum(sample_counts):
+        weighted = sum(total * samples for total, samples in zip(totals, sample_counts, strict=True) if samples)
+        return weighted / counts[0] / sum(sample_counts)
+    return sum(totals) / sum(counts) if sum(counts) else float("nan")

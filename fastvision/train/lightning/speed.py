@@ -1,90 +1,40 @@
-"""Changes to a module that make it faster."""
+"""The `compile` and `use_ipex` options."""
 
 import importlib.metadata
-import warnings
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-_NEEDS_LAYOUT = {"view", "view_as", "as_strided", "data_ptr", "parameters_to_vector"}
-_TRUSTED = (
-    "torch.",
-    "torchvision.models.",
-    "torchvision.ops.",
-    "timm.",
-    "torchmetrics.",
-    "pytorch_lightning.",
-    "lightning",
-)
+from fastvision.train.lightning import internals
+
 _IPEX_VERSION = "2.8"
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+@contextmanager
+def compiled_parts(module: torch.nn.Module) -> Iterator[None]:
+    """Compiles the module's children for the block. A LightningModule's own steps log, which would break the graph."""
+    parts = list(_compilable_parts(module))
+    for part in parts:
+        part.compile()
+    try:
+        yield
+    finally:
+        for part in parts:
+            internals.undo_compile(part)
 
 
-def _needs_layout(function: Any, seen: set[Any]) -> bool:
-    function = getattr(function, "__wrapped__", function)
-    if not isinstance(function, FunctionType) or function in seen or (function.__module__ or "").startswith(_TRUSTED):
-        return False
-    seen.add(function)
-    names = _names(function.__code__)
-    return bool(names & _NEEDS_LAYOUT) or any(_needs_layout(function.__globals__.get(name), seen) for name in names)
-
-
-def suits_channels_last(module: torch.nn.Module) -> bool:
-    """It has convolutions, and none of the user's code in it calls `view` or the like, which that layout breaks."""
-    parts, seen = list(module.modules()), set[Any]()
-    holders = [*{kind for part in parts for kind in type(part).__mro__}, *parts]
-    is_safe = not any(_needs_layout(member, seen) for holder in holders for member in vars(holder).values())
-    return (
-        is_safe
-        and any(isinstance(part, torch.nn.Conv2d) for part in parts)
-        and not any(hasattr(part, "weight_orig") for part in parts)
-    )
-
-
-def set_layout(module: torch.nn.Module, layout: torch.memory_format) -> None:
-    """Of convolutions only, as `module.to` refuses tensors of five axes."""
-    for part in module.modules():
-        weight = (
-            part._parameters.get("weight") if isinstance(part, torch.nn.Conv2d | torch.nn.ConvTranspose2d) else None
-        )
-        if weight is not None and not torch.nn.parameter.is_lazy(weight):
-            weight.data = weight.data.to(memory_format=layout)
-
-
-def compilable_parts(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
-    """A LightningModule's own steps log, which would break the graph."""
+def _compilable_parts(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
     for child in module.children():
         if isinstance(child, torch.nn.ModuleList | torch.nn.ModuleDict):
-            yield from compilable_parts(child)
+            yield from _compilable_parts(child)
         elif next(child.parameters(), None) is not None:
             yield child
 
 
-def usable_precision(precision: Any) -> Any:
-    """For a CPU."""
-    if not str(precision).startswith("bf16") or _has_bfloat16():
-        return precision
-    warnings.warn(
-        f"precision={precision!r} needs a CPU with AVX-512 BF16, AMX or Arm's BF16. This one would emulate it, many "
-        "times slower, so float32 is used.",
-        stacklevel=4,
-    )
-    return "32-true"
-
-
-def _has_bfloat16() -> bool:
-    if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-
-
 def check_ipex() -> None:
-    """By its metadata: with another torch, importing IPEX fails obscurely or ends the process."""
+    """Raises unless IPEX and torch match, by their metadata: with another torch, its import fails obscurely."""
     try:
         found = importlib.metadata.version("intel-extension-for-pytorch")
     except importlib.metadata.PackageNotFoundError:
@@ -98,7 +48,7 @@ def check_ipex() -> None:
 
 
 def optimize_with_ipex(module: torch.nn.Module, optimizers: list[Any]) -> None:
-    """Nothing is repacked or folded, so that DDP, checkpoints and the caller keep the same parameters."""
+    """Runs `ipex.optimize` with nothing repacked or folded, so that DDP and checkpoints keep the same parameters."""
     import intel_extension_for_pytorch as ipex
 
     if len(optimizers) > 1:

@@ -1,221 +1,319 @@
-"""The Trainer."""
+"""The Trainer, apart from its base class, which is that of one of Lightning's two packages."""
 
-import inspect
-import os
-import warnings
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import torch
 
-from fastvision import cores, machine, randomness, ranks
-from fastvision.frameworks import require
-from fastvision.loaders import Loader
 from fastvision.train import launch
-from fastvision.train.lightning import metrics, speed
-from fastvision.train.lightning.callback import Fastvision
-from fastvision.train.lightning.data import as_loader
-from fastvision.train.lightning.packages import based_on, package_of, usual_package
-from fastvision.train.lightning.plain import Recipe, Supervised
-from fastvision.train.lightning.plugins import Launched, WholeCheckpoints
-from fastvision.train.lightning.spreading import spread
+from fastvision.train.lightning import internals, packages, speed
+from fastvision.train.lightning.launcher import Launcher
+from fastvision.train.lightning.placement import as_list, place
+from fastvision.train.lightning.plain import Supervision
+from fastvision.train.options import (
+    Data,
+    DataModule,
+    Field,
+    Interval,
+    LightningOptions,
+    Loss,
+    OptimizerSource,
+    Path,
+    SchedulerSource,
+)
+
+if TYPE_CHECKING:
+    from pytorch_lightning import Trainer as Base
+else:
+
+    class Base:
+        """Picks the package. It is a class of its own so that `help` shows the signature of `__init__`."""
+
+        def __new__(cls, **options: Any) -> Any:
+            # `from fastvision.train import Trainer` may have come before the program's own import of Lightning.
+            package = packages.package_of(options.values()) or packages.package_in_use() or cls.package.name
+            if package != cls.package.name and cls is packages.trainer_class(cls.package.name):
+                return packages.trainer_class(package).create(**options)
+            return super().__new__(cls)
+
+        def __reduce__(self) -> Any:
+            return object.__new__, (type(self),), vars(self)
 
 
-def trainer_class(package: str | None = None) -> Any:
-    return based_on(package or usual_package(), "Trainer", Trainer)
+def _of_acting_trainer(name: str) -> Any:
+    """One of Lightning's properties that know only their own package's classes."""
+
+    def get(self: "PinnedTrainer") -> Any:
+        acting = self._twin or self
+        return getattr(acting.package.lightning.Trainer, name).fget(acting)
+
+    return property(get)
 
 
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value] * (value is not None)
+class PinnedTrainer(Base):
+    """What our two Trainer classes share."""
 
-
-class Trainer:
-    """Lightning's Trainer, in pinned processes. Its actions also take a plain nn.Module. See docs/pytorch.md."""
-
-    package: str
-    if TYPE_CHECKING:  # the base class is chosen at run time
-
-        def __getattr__(self, name: str) -> Any: ...
+    package: ClassVar[packages.Package]
+    _twin: "PinnedTrainer | None" = None
+    checkpoint_callbacks = _of_acting_trainer("checkpoint_callbacks")
+    early_stopping_callbacks = _of_acting_trainer("early_stopping_callbacks")
+    progress_bar_callback = _of_acting_trainer("progress_bar_callback")
+    log_dir = _of_acting_trainer("log_dir")
+    device_ids = _of_acting_trainer("device_ids")
 
     def __init__(
         self,
         *,
-        num_processes: int | str = 1,
-        use_ipex: bool = False,
-        channels_last: bool | None = None,
+        num_processes: launch.ProcessCount = 1,
         cores_per_process: int | None = None,
         auto_lr: bool = False,
+        channels_last: bool | None = None,
         compile: bool = False,
-        **options: Any,
+        use_ipex: bool = False,
+        **options: Unpack[LightningOptions],
     ) -> None:
-        """`channels_last` is by default used where it is safe and pays. `options` are Lightning's."""
+        """Lightning's Trainer, in pinned processes of which the caller is rank 0.
+
+        Args:
+            num_processes: A number, or "auto": one for each GPU, or else for every two cores and at least two.
+                Lightning's `devices` can say it instead. Under torchrun or srun it is the launcher's.
+            cores_per_process: Physical cores for each. By default all are divided.
+            auto_lr: Whether to scale the learning rate by the number of processes, with a warm-up.
+            channels_last: True gives all convolutions that memory layout, and False none. By default the parts of
+                the model that are library code have it inside, if a trial gives the same result.
+            compile: Whether to run the module's parts through `torch.compile`.
+            use_ipex: Whether to apply `ipex.optimize`, which needs the `ipex` extra.
+            **options: Those of Lightning's Trainer.
+        """
         launch.check_counts(num_processes, cores_per_process)
         if use_ipex:
             speed.check_ipex()
-        own = {
-            "use_ipex": use_ipex,
-            "channels_last": channels_last,
-            "cores_per_process": cores_per_process,
-            "auto_lr": auto_lr,
-        }
-        self.use_ipex, self.channels_last, self.cores_per_process, self.auto_lr = own.values()
-        self._given, self._compile = {"num_processes": num_processes, "compile": compile, **own, **options}, compile
-        self._is_rank = ranks.current_place().world_size > 1 or {"RANK", "WORLD_SIZE"} <= os.environ.keys()
-        self._latest: tuple[Any, Recipe | None] | None = None
+        self.cores_per_process, self.auto_lr, self.channels_last = cores_per_process, auto_lr, channels_last
+        self.compiles, self.use_ipex = compile, use_ipex
+        self.keeps_paths = False
+        self.latest_model: Any = None
+        self._supervision = Supervision()
+        self._arguments = {"num_processes": num_processes, "cores_per_process": cores_per_process, **options}
+        self.fastvision = self.package.callback()
+        self.placement, completed = place(self.package, num_processes, cores_per_process, dict(options))
+        self.num_processes = self.placement.local_count
+        completed["callbacks"] = [self.fastvision, *as_list(options.get("callbacks"))]
+        super().__init__(**completed)
+        internals.set_launcher(self.strategy, Launcher())
 
-        accelerator, devices = options.get("accelerator", "auto"), options.pop("devices", "auto")
-        on_gpus = accelerator in ("auto", "gpu", "cuda") and torch.cuda.device_count() > 0
-        gpus = (devices if isinstance(devices, list | tuple) else range(torch.cuda.device_count())) if on_gpus else ()
-        if num_processes == 1 and devices != "auto":
-            num_processes = (
-                len(devices) if isinstance(devices, list | tuple) else "auto" if int(devices) == -1 else int(devices)
-            )
-        count = (
-            ranks.local_place().world_size
-            if self._is_rank
-            else launch.process_count(num_processes, len(gpus), cores_per_process)
-        )
-        self.num_processes = count
-        if not on_gpus and (count > 1 or accelerator == "cpu" or not torch.backends.mps.is_available()):
-            options |= {
-                "accelerator": "cpu" if accelerator == "auto" else accelerator,
-                "precision": speed.usable_precision(options.get("precision")),
-            }
-        used = count if self._is_rank else 1
-        options["devices"] = list(gpus[:used]) if len(gpus) >= used else used
-        self._own = based_on(self.package, "Callback", Fastvision)(randomness.global_seed())
-        super().__init__(**self._completed(options))
-        self._adapt()
+    @classmethod
+    def create(cls, **arguments: Any) -> Self:
+        """A trainer of exactly this class, whichever package the program seems to use.
 
-    def _completed(self, options: dict[str, Any]) -> dict[str, Any]:
-        lightning, world_size = require(self.package), ranks.current_place().world_size
-        plugins, strategy = _as_list(options.get("plugins")), options.pop("strategy", "auto")
-        if not any(isinstance(plugin, lightning.plugins.CheckpointIO) for plugin in plugins):
-            plugins.append(based_on(self.package, "plugins.TorchCheckpointIO", WholeCheckpoints)())
-        if world_size > 1:
-            plugins.append(based_on(self.package, "plugins.environments.LightningEnvironment", Launched)())
-            if isinstance(strategy, str) and (strategy == "auto" or strategy.startswith("ddp")):
-                strategy = lightning.strategies.DDPStrategy(
-                    find_unused_parameters=strategy.endswith("true"), gradient_as_bucket_view=True
-                )
-            options |= {"strategy": strategy, "num_nodes": max(world_size // self.num_processes, 1)}
-        elif options.get("num_nodes", 1) > 1:
-            raise ValueError(
-                f"num_nodes={options['num_nodes']}: start the script on each machine with torchrun or srun"
-            )
-        elif self.num_processes == 1 and not (isinstance(strategy, str) and strategy.startswith("ddp")):
-            options["strategy"] = strategy
-        return options | {"plugins": plugins, "callbacks": [self._own, *_as_list(options.get("callbacks"))]}
-
-    def _adapt(self) -> None:
-        if self.world_size > 1:
-            metrics.reduce_exactly(self.strategy)
-            warnings.filterwarnings("ignore", "It is recommended to use `self.log")  # we merge what it does not
-        if self._is_rank and cores.LOADER_THREADS_VARIABLE not in os.environ:  # another launcher's
-            share, on_cpu = cores.own_share(), self.strategy.root_device.type == "cpu"
-            cores.pin_this_process(share.cpus)
-            torch.set_num_threads(share.model_threads)
-            os.environ[cores.LOADER_THREADS_VARIABLE] = str(
-                share.loader_threads_beside_model if on_cpu else share.threads
-            )
-        prepare = self._data_connector._prepare_dataloader
-
-        def prepared(loader: Any, *args: Any, **kwargs: Any) -> Any:
-            """Every loader passes here, also those of a data module."""
-            if self._given.get("use_distributed_sampler", True) and not self.overfit_batches:
-                loader = as_loader(loader, self._own.seed)
-            if isinstance(loader, Loader) and self.predicting and not loader.is_iterable:
-                return loader.for_rank(*ranks.current_place(), deal="batches")
-            return prepare(loader, *args, **kwargs)
-
-        self._data_connector._prepare_dataloader = prepared
+        Args:
+            **arguments: Those of the class.
+        """
+        trainer = object.__new__(cls)
+        cls.__init__(trainer, **arguments)
+        return trainer
 
     @property
     def history(self) -> list[dict[str, float]]:
         """For each epoch, its number and what was logged."""
-        return list(self._own.history.values())
+        return list(self.fastvision.history.values())
 
-    def fit(self, model: Any, *args: Any, **kwargs: Any) -> None:
-        self._start("fit", model, args, kwargs)
+    def fit(
+        self,
+        model: torch.nn.Module,
+        train_dataloaders: Data | None = None,
+        val_dataloaders: Data | None = None,
+        datamodule: DataModule | None = None,
+        ckpt_path: Path | None = None,
+        weights_only: bool | None = None,
+        *,
+        loss: Loss | None = None,
+        optimizer: OptimizerSource | None = None,
+        scheduler: SchedulerSource | None = None,
+        scheduler_interval: Interval | None = None,
+        inputs: Field | None = None,
+        targets: Field | None = None,
+    ) -> None:
+        """Trains the model. Afterwards it, and every other object given, is as rank 0's would be under DDP.
 
-    def validate(self, model: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return self._start("validate", model, args, kwargs)
+        Args:
+            model: A LightningModule, or a plain module with `loss` and `optimizer`.
+            train_dataloaders: A loader, a collection of them, or a data module.
+            val_dataloaders: The same, for validation.
+            datamodule: In place of both.
+            ckpt_path: A checkpoint to resume from, also in mid-epoch.
+            weights_only: As for `torch.load`.
+            loss: For a plain module: takes its output and the targets.
+            optimizer: For a plain module: an optimizer, or a function of the parameters that makes one.
+            scheduler: For a plain module: a scheduler, or a function of the optimizer that makes one.
+            scheduler_interval: "epoch" or "step". By default OneCycleLR and CyclicLR step with each update.
+            inputs: The key or position of a plain module's input in a batch.
+            targets: The same for the targets.
+        """
+        supervision = Supervision(loss, optimizer, scheduler, scheduler_interval, inputs, targets)
+        data = {"train_dataloaders": train_dataloaders, "val_dataloaders": val_dataloaders, "datamodule": datamodule}
+        self._act("fit", model, supervision, ckpt_path=ckpt_path, weights_only=weights_only, **data)
 
-    def test(self, model: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return self._start("test", model, args, kwargs)
+    def validate(
+        self,
+        model: torch.nn.Module | None = None,
+        dataloaders: Data | None = None,
+        ckpt_path: Path | None = None,
+        verbose: bool = True,
+        datamodule: DataModule | None = None,
+        weights_only: bool | None = None,
+        *,
+        loss: Loss | None = None,
+        inputs: Field | None = None,
+        targets: Field | None = None,
+    ) -> list[Any]:
+        """Runs the model's `validation_step`, and returns each loader's metrics over all ranks.
 
-    def predict(self, model: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return self._start("predict", model, args, kwargs)
+        Args:
+            model: By default the latest one, with its best checkpoint if there is one.
+            dataloaders: A loader, a list of them, or a data module.
+            ckpt_path: A checkpoint to load first, "best" or "last".
+            verbose: Whether to print the metrics.
+            datamodule: In place of `dataloaders`.
+            weights_only: As for `torch.load`.
+            loss: For a plain module. By default the one that it was trained with here.
+            inputs: The key or position of a plain module's input in a batch.
+            targets: The same for the targets.
+        """
+        supervision = Supervision(loss, inputs=inputs, targets=targets)
+        data = {"dataloaders": dataloaders, "datamodule": datamodule, "verbose": verbose}
+        return self._act("validate", model, supervision, ckpt_path=ckpt_path, weights_only=weights_only, **data)
 
-    def _start(self, action: str, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given: dict[str, Any] = {
-            name: kwargs.pop(name) for name in ("loss", "optimizer", "scheduler") if name in kwargs
-        }
-        arguments = inspect.signature(getattr(super(), action)).bind(model, *args, **kwargs).arguments
-        del arguments["model"]
-        if model is None and self._latest is None:
-            raise TypeError(f"{action} needs a model, as this trainer has not had one")
-        if model is None and getattr(self.checkpoint_callback, "best_model_path", None):
-            arguments["ckpt_path"] = arguments.get("ckpt_path") or "best"
-        if hasattr(model, "_orig_mod"):  # a compiled module cannot be pickled
-            model, self._compile, self._given["compile"] = model._orig_mod, True, True
-        model = self._latest[0] if model is None and self._latest else model
-        recipe = self._recipe_for(action, model, given)
-        if package_of(model) not in (None, self.package):
-            self.__class__ = trainer_class(package_of(model))
-            self.__init__(**self._given)  # type: ignore[misc]
-        self._latest = model, recipe
-        if self._is_rank or (self.num_processes == 1 and not self.cores_per_process):
-            return self._act(action, model, recipe, arguments)
-        result = spread(self, action, model, recipe, arguments)
-        self.strategy.connect(self._as_lightning(model, recipe))
-        return result
+    def test(
+        self,
+        model: torch.nn.Module | None = None,
+        dataloaders: Data | None = None,
+        ckpt_path: Path | None = None,
+        verbose: bool = True,
+        datamodule: DataModule | None = None,
+        weights_only: bool | None = None,
+        *,
+        loss: Loss | None = None,
+        inputs: Field | None = None,
+        targets: Field | None = None,
+    ) -> list[Any]:
+        """Runs the model's `test_step`, and returns each loader's metrics over all ranks.
 
-    def _recipe_for(self, action: str, model: Any, given: dict[str, Any]) -> Recipe | None:
-        if package_of(model):
-            if given:
-                raise TypeError(f"{', '.join(given)} is for a plain nn.Module. A LightningModule has its own.")
-            return None
-        earlier = self._latest[1] if self._latest and self._latest[0] is model else None
-        recipe = Recipe(**(vars(earlier) if earlier else {}) | given)
-        recipe.check(action, model)
-        return recipe
+        Args:
+            model: By default the latest one, with its best checkpoint if there is one.
+            dataloaders: A loader, a list of them, or a data module.
+            ckpt_path: A checkpoint to load first, "best" or "last".
+            verbose: Whether to print the metrics.
+            datamodule: In place of `dataloaders`.
+            weights_only: As for `torch.load`.
+            loss: For a plain module. By default the one that it was trained with here.
+            inputs: The key or position of a plain module's input in a batch.
+            targets: The same for the targets.
+        """
+        supervision = Supervision(loss, inputs=inputs, targets=targets)
+        data = {"dataloaders": dataloaders, "datamodule": datamodule, "verbose": verbose}
+        return self._act("test", model, supervision, ckpt_path=ckpt_path, weights_only=weights_only, **data)
 
-    def _as_lightning(self, model: Any, recipe: Recipe | None) -> Any:
-        return based_on(self.package, "LightningModule", Supervised)(model, recipe) if recipe else model
+    def predict(
+        self,
+        model: torch.nn.Module | None = None,
+        dataloaders: Data | None = None,
+        datamodule: DataModule | None = None,
+        return_predictions: bool | None = None,
+        ckpt_path: Path | None = None,
+        weights_only: bool | None = None,
+        *,
+        inputs: Field | None = None,
+        with_paths: bool | None = None,
+    ) -> list[Any] | None:
+        """The model's output for each batch, in the loader's order; a list of such lists for several loaders.
 
-    def _act(self, action: str, model: Any, recipe: Recipe | None, arguments: dict[str, Any]) -> Any:
-        module = self._as_lightning(model, recipe)
-        module.allow_zero_length_dataloader_with_multiple_devices |= action == "predict"
-        if recipe and action == "fit" and arguments.get("val_dataloaders") is None and not arguments.get("datamodule"):
-            module.validation_step = None
-        if self.use_ipex and action != "fit":
-            speed.optimize_with_ipex(module, [])
-        machine.keep_freed_memory()
-        with self._tuned(module):
-            return getattr(super(), action)(module, **arguments)
+        Args:
+            model: By default the latest one, with its best checkpoint if there is one.
+            dataloaders: A loader, a list of them, or a data module.
+            datamodule: In place of `dataloaders`.
+            return_predictions: False keeps nothing, as for a BasePredictionWriter.
+            ckpt_path: A checkpoint to load first, "best" or "last".
+            weights_only: As for `torch.load`.
+            inputs: The key or position of a plain module's input in a batch.
+            with_paths: Whether a batch of (images, paths) gives (output, paths). By default so for a plain module.
+        """
+        is_plain = not packages.package_of([self.latest_model if model is None else model])
+        data = {"dataloaders": dataloaders, "datamodule": datamodule, "return_predictions": return_predictions}
+        self.keeps_paths = is_plain if with_paths is None else with_paths
+        supervision = Supervision(inputs=inputs)
+        return self._act("predict", model, supervision, ckpt_path=ckpt_path, weights_only=weights_only, **data)
 
-    @contextmanager
-    def _tuned(self, module: Any) -> Iterator[None]:
-        """The caller gets the module back in its usual form."""
-        pays = self.strategy.root_device.type == "cpu" or "16" in str(self.precision)
-        channels_last = pays and speed.suits_channels_last(module) if self.channels_last is None else self.channels_last
-        compiled = list(speed.compilable_parts(module)) if self._compile else []
-        if channels_last:
-            speed.set_layout(module, torch.channels_last)
-        for part in compiled:
-            part.compile()
-        try:
-            yield
-        except RuntimeError as error:
-            if channels_last and "stride" in str(error):
-                error.add_note(
-                    "The model's layout is channels_last. Use reshape in place of view, or channels_last=False."
-                )
-            raise
-        finally:
-            if channels_last:
-                speed.set_layout(module, torch.contiguous_format)
-            for part in compiled:
-                part._compiled_call_impl = None
+    def _act(self, action: str, model: Any, given: Supervision, **arguments: Any) -> Any:
+        if model is None:
+            if self.latest_model is None:
+                raise TypeError(f"{action} needs a model, as this trainer has not had one")
+            model = self.latest_model
+            if getattr(self.checkpoint_callback, "best_model_path", None) and not internals.has_set_ckpt_path(self):
+                arguments["ckpt_path"] = arguments["ckpt_path"] or "best"
+        package = packages.package_of([model, *arguments.values()]) or (self._twin or self).package.name
+        acting = self._trainer_for(package)
+        module = acting._as_lightning_module(action, model, given, arguments)
+        with _keeping_ctrl_c(), _allowing_idle_ranks(module, action == "predict"):
+            return getattr(super(PinnedTrainer, acting), action)(module, **arguments)
+
+    def _trainer_for(self, package: str) -> "PinnedTrainer":
+        """Only a program that uses both packages can get here with the wrong one. Its twin then shares our state."""
+        acting = self._twin or self
+        if package == acting.package.name:
+            return acting
+        if self.latest_model is not None or type(self) is not packages.trainer_class(self.package.name):
+            raise TypeError(
+                f"This trainer is of {acting.package.name}, but the model or its data is of {package}. Use "
+                f"{packages.trainer_class(package).__module__}.Trainer for it."
+            )
+        ours = {name: getattr(self, name) for name in ("auto_lr", "channels_last", "use_ipex")}
+        callbacks = [each for each in self.callbacks if packages.package_of([each]) == package]  # type: ignore[attr-defined]
+        arguments = self._arguments | ours | {"compile": self.compiles, "callbacks": callbacks}
+        twin = packages.trainer_class(package).create(**arguments)
+        twin._twin, twin.keeps_paths = twin, self.keeps_paths
+        self.__dict__ = twin.__dict__
+        return twin
+
+    def _as_lightning_module(self, action: str, model: Any, given: Supervision, arguments: dict[str, Any]) -> Any:
+        stated = {name: value for name, value in vars(given).items() if value is not None}
+        is_plain = not packages.package_of([model])
+        if stated and not is_plain:
+            raise TypeError(f"{', '.join(stated)} is for a plain nn.Module. A LightningModule has its own.")
+        if internals.uncompiled(model) is not model and (is_plain or self.placement.starts_ranks):
+            model, self.compiles = internals.uncompiled(model), True  # what it compiled to cannot be pickled
+        if not is_plain:
+            self.latest_model = model
+            return model
+        supervision = replace(self._supervision if model is self.latest_model else Supervision(), **stated)
+        supervision.check(action, model)
+        self.latest_model, self._supervision = model, supervision
+        module = self.package.supervised(model, supervision)
+        has_data_module = packages.package_of(arguments.values()) and arguments.get("val_dataloaders") is None
+        if action == "fit" and arguments["val_dataloaders"] is None and not has_data_module:
+            module.validation_step = None  # or Lightning warns that it has no loader
+        return module
+
+
+@contextmanager
+def _keeping_ctrl_c() -> Iterator[None]:
+    """Lightning ignores a second Ctrl-C while it cleans up, and may leave it so. A notebook lives on."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def _allowing_idle_ranks(module: Any, is_allowed: bool) -> Iterator[None]:
+    before = module.allow_zero_length_dataloader_with_multiple_devices
+    module.allow_zero_length_dataloader_with_multiple_devices = before or is_allowed
+    try:
+        yield
+    finally:
+        module.allow_zero_length_dataloader_with_multiple_devices = before

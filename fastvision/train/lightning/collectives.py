@@ -1,0 +1,116 @@
+"""Exchanges between ranks, and Lightning's collectives for ranks whose shares of the data differ."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import distributed
+
+from fastvision.train.lightning import internals
+
+_REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "mean": torch.mean,
+    "avg": torch.mean,
+    "sum": torch.sum,
+    "min": torch.amin,
+    "max": torch.amax,
+    "product": torch.prod,
+}
+
+
+class Collectives:
+    """Our own exchanges stay on the CPU, so that none of them waits for a GPU.
+
+    Args:
+        trainer: The trainer whose ranks take part.
+    """
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._group: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_group": None}
+
+    def connect(self) -> None:
+        """For all ranks, once the default process group exists."""
+        if distributed.get_backend() != "gloo":
+            self._group = distributed.new_group(backend="gloo")
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's `value`."""
+        values = [value] * self._trainer.world_size
+        if len(values) > 1:
+            distributed.all_gather_object(values, value, self._group)
+        return values
+
+    def alone(self, value: Any) -> list[Any]:
+        """What `gather` gives where the other ranks cannot be asked: None for each of them."""
+        return [value if rank == self._trainer.global_rank else None for rank in range(self._trainer.world_size)]
+
+    def broadcast(self, value: Any) -> Any:
+        """Rank 0's `value`."""
+        values = [value]
+        if self._trainer.world_size > 1:
+            distributed.broadcast_object_list(values, 0, self._group)
+        return values[0]
+
+    def on_any_rank(self, *flags: bool) -> list[bool]:
+        """For each flag, whether some rank has set it."""
+        counts = torch.tensor(flags, dtype=torch.int32, device="cpu")
+        distributed.all_reduce(counts, group=self._group)
+        return [count > 0 for count in counts.tolist()]
+
+    def all_gather(
+        self, gather: Callable[..., torch.Tensor], tensor: torch.Tensor, group: Any = None, sync_grads: bool = False
+    ) -> torch.Tensor:
+        """Stands in for the strategy's `gather`. Shorter tensors are filled up as Lightning's sampler would have."""
+        if group not in (None, distributed.group.WORLD):
+            return gather(tensor, group, sync_grads)
+        shapes = self.gather(tuple(tensor.shape))
+        present = [shape for shape in shapes if shape is not None]
+        if len({(len(shape), shape[1:]) for shape in present}) > 1:
+            raise ValueError(
+                f"all_gather got tensors of the shapes {present} from the ranks. Only their first dimension may differ."
+            )
+        if all(shape == shapes[0] for shape in shapes):
+            return gather(tensor, group, sync_grads)
+        if None in shapes:
+            parts = self._from_busy_ranks(tensor)
+            if not tensor.ndim:
+                return _filled([None if part is None else part[None] for part in parts])[:, 0]
+            return _filled(parts)
+        padding = tensor.new_zeros(max(shape[0] for shape in shapes) - len(tensor), *tensor.shape[1:])
+        padded = gather(torch.cat([tensor, padding]), group, sync_grads)
+        return _filled([rows[: shape[0]] for rows, shape in zip(padded, shapes, strict=True)])
+
+    def reduce(self, reduce: Callable[..., Any], tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
+        """Stands in for the strategy's `reduce`, which truncates a mean of sample counts, as they are integers."""
+        if not torch.is_tensor(tensor):
+            return tensor
+        if not tensor.is_floating_point() and reduce_op in ("mean", "avg"):
+            tensor = tensor.float()
+        is_of_all = group in (None, distributed.group.WORLD)
+        if is_of_all and internals.is_in_evaluation_batches(self._trainer) and None in self.gather(True):
+            name = "sum" if reduce_op is None else getattr(reduce_op, "name", reduce_op)
+            parts = [part for part in self._from_busy_ranks(tensor) if part is not None]
+            return _REDUCTIONS[name.lower()](torch.stack(parts), 0)
+        return reduce(tensor, group, reduce_op)
+
+    def wait_for_longer_shares(self) -> None:
+        """For a rank at the end of an evaluation loader. It answers the collectives of those that have steps left."""
+        while any(answer is not None for answer in self.gather(None)):
+            self.gather(None)
+
+    def _from_busy_ranks(self, tensor: torch.Tensor) -> list[torch.Tensor | None]:
+        return [None if part is None else part.to(tensor.device) for part in self.gather(tensor.detach().cpu())]
+
+
+def _filled(parts: list[torch.Tensor | None]) -> torch.Tensor:
+    """Stacks the ranks' rows. Gaps get the first rows again, in the order in which samples are dealt."""
+    lengths = torch.tensor([0 if part is None else len(part) for part in parts], device="cpu")
+    places = torch.arange(int(lengths.max()), device="cpu")[:, None]
+    rows, is_real = places + lengths.cumsum(0) - lengths, places < lengths  # both are (place, rank)
+    real = rows[is_real]
+    rows[~is_real] = real[torch.arange(rows.numel() - len(real), device="cpu") % len(real)]
+    return torch.cat([part for part in parts if part is not None])[rows.T]
