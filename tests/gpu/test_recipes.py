@@ -161,4 +161,9 @@ def test_masks_stay_aligned(on_gpu, tmp_path):
     dataset = datasets.SegmentationImageFolder(tmp_path, transforms=steps)
     assert not any(lowered.cpu_reasons for lowered in on_gpu(dataset))
     images, masks = next(iter(Loader(dataset, 12, num_workers=0, device="cuda")))
-    assert ((images[:, :1] > 0.5) == masks.view(12, 1, 64, 64).bool()).float().mean() > 0.98
+    is_white, masks = images[:, 0] > 0.5, masks.view(12, 64, 64).bool()
+
+    def disagreement(shift):
+        return (is_white != masks.roll(shift, (1, 2))).sum()
+
+    assert disagreement((0, 0)) < min(map(disagreement, [(0, 1), (0, -1), (1, 0), (-1, 0)]))
