@@ -12,8 +12,9 @@ import functools
 import os
 import random
 import struct
+import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -103,50 +104,52 @@ class TorchGenerator(Generator):
     def __init__(self, source: "torch.Generator | None" = None, python: random.Random | None = None) -> None:
         self._torch, self.source = require("torch"), source
         self._python: Any = python or random
-        self._reals: dict[Any, Any] = {}
-        self._whole = self._slot(self._torch.int64)
+        self._default_dtype = self._torch.get_default_dtype
+        self._whole = self._sampler(self._torch.int64, "random_")
+        self._uniforms: dict[Any, Callable[..., Any]] = {}
 
-    def _slot(self, dtype: Any) -> Any:
+    def _sampler(self, dtype: Any, method: str) -> Callable[..., Any]:
+        """A method that draws into a tensor of one number, and returns it."""
         with self._torch.inference_mode(False):
-            return self._torch.empty(1, dtype=dtype, device="cpu")
+            sampler = getattr(self._torch.empty(1, dtype=dtype, device="cpu"), method)
+        return sampler if self.source is None else functools.partial(sampler, generator=self.source)
 
-    def _real(self, low: float, high: float) -> Any:
-        """A tensor of one draw. The default type decides how many bits it takes."""
-        dtype = self._torch.get_default_dtype()
-        slot = self._reals.get(dtype)
-        if slot is None:
-            slot = self._reals[dtype] = self._slot(dtype)
-        if low > high:
-            raise _reversed_range(low, high)
-        return slot.uniform_(low, high, generator=self.source)
+    def _uniform(self) -> Callable[..., Any]:
+        """For torch's default type, which decides how many bits a draw takes."""
+        dtype = self._default_dtype()
+        return self._uniforms.get(dtype) or self._uniforms.setdefault(dtype, self._sampler(dtype, "uniform_"))
 
     def getrandbits(self, k: int, /) -> int:
         """A number of `k` random bits, at most 64."""
-        return (self._whole.random_(-(2**63), None, generator=self.source).item() + 2**63) >> (64 - k)
+        return (self._whole(-(2**63), None).item() + 2**63) >> (64 - k)
 
     def random(self) -> float:
         """As `torch.rand(1)`."""
-        return self._real(0.0, 1.0).item()
+        return self._uniform()().item()
 
     def up_to(self, highest: int) -> int:
         """As `torch.randint(highest + 1)`."""
-        return self._whole.random_(0, highest + 1, generator=self.source).item()
+        return self._whole(highest + 1).item()
 
     def chance(self, p: float, inclusive: bool = False) -> bool:
         """As `torch.rand(1) < p` or, if `inclusive`, `<= p`."""
-        tensor = self._real(0.0, 1.0)
-        drawn = tensor.item()
-        if abs(drawn - p) < 0.004:  # torch rounds `p` to the tensor's type first, which may be bfloat16
-            drawn = tensor
-        return bool(drawn <= p if inclusive else drawn < p)
+        tensor = self._uniform()()
+        distance = p - tensor.item()
+        if -0.004 < distance < 0.004:  # torch rounds `p` to the tensor's type first, which may be bfloat16
+            return bool(tensor <= p if inclusive else tensor < p)
+        return distance > 0
 
     def between(self, low: float, high: float) -> float:
         """As `torch.empty(1).uniform_(low, high)`."""
-        return self._real(low, high).item()
+        if low > high:
+            raise _reversed_range(low, high)
+        return self._uniform()(low, high).item()
 
     def log_between(self, low: float, high: float) -> float:
         """As torch's exponential of a uniform number between the logarithms of `low` and `high`."""
-        return self._real(*_logarithms(low, high, self._torch.get_default_dtype())).exp_().item()
+        if low > high:
+            raise _reversed_range(low, high)
+        return self._uniform()(*_logarithms(low, high, self._default_dtype())).exp_().item()
 
     def choose(self, count: int, weights: Sequence[float] | None) -> int:
         """As `random.choices` picks one of `count` with these `weights`."""
@@ -164,7 +167,7 @@ class TorchGenerator(Generator):
 
     def seed_for_others(self) -> int:
         """63 bits to seed another generator with, as `Tensor.random_()` draws them."""
-        return self._whole.random_(generator=self.source).item()
+        return self._whole().item()
 
 
 @functools.lru_cache(maxsize=64)
@@ -295,18 +298,24 @@ def torch_generator() -> TorchGenerator:
 
 
 @functools.lru_cache(maxsize=1)
-def _rank_mask(pid: int, process_group: object) -> int:
-    """0 in a job of one process. The arguments say when the rank may have changed: asking takes longer than a flip."""
+def _rank_mask(process_group: int) -> int:
+    """0 in a job of one process. Looking the rank up takes longer than a flip, so it is kept until it may change."""
     place = current_place()
     return derive_seed(place.rank) if place.world_size > 1 else 0
 
 
+os.register_at_fork(after_in_child=_rank_mask.cache_clear)
+
+
 def generator() -> Generator:
     """The generator for one transform's draws. Ask again for each image."""
-    if keyed := _thread.keyed:
-        return keyed
-    mask = 0
-    if not _thread.is_in_loader:  # ranks usually share one `manual_seed`, and would repeat each other's augmentations
-        distributed = loaded("torch.distributed.distributed_c10d")
-        mask = _rank_mask(os.getpid(), distributed and id(distributed.GroupMember.WORLD))
-    return Generator(global_seed() ^ mask) if mask or not loaded("torch") else torch_generator()
+    thread = _thread
+    if thread.keyed is not None:
+        return thread.keyed
+    if not thread.is_in_loader:  # ranks usually share one `manual_seed`, and would repeat each other's augmentations
+        members = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "GroupMember", None)
+        if mask := _rank_mask(id(members and members.WORLD)):
+            return Generator(global_seed() ^ mask)
+    if thread.own_python is None and thread.on_global_torch is not None:
+        return thread.on_global_torch
+    return torch_generator() if loaded("torch") else Generator(global_seed())

@@ -22,7 +22,7 @@ FLOAT32, UINT8 = np.dtype(np.float32), np.dtype(np.uint8)
 
 
 def is_pixels(array: np.ndarray) -> bool:
-    """Whether the array is an 8-bit grey or RGB image."""
+    """Whether the `array` is an 8-bit grey or RGB image."""
     return array.dtype == np.uint8 and array.size > 0 and array.ndim > 1 and array.shape[2:] in ((), (1,), (3,))
 
 
@@ -229,18 +229,19 @@ def _flat(values: Any) -> tuple[Any, ...]:
 
 
 def normalized_planes(planes: Floats, statistics: Statistics) -> Floats:
+    """Channels-first `planes`, normalised by these `statistics`."""
     normalized = np.empty_like(planes)
     convert.normalize_planes(planes, *statistics, normalized)
     return normalized
 
 
 def image_over(pixels: np.ndarray, kind: type[DeferredImage] = DeferredImage) -> DeferredImage:
-    """It shares the array's memory, so the array must not change while the image is in use."""
+    """An image of this `kind` that shares the memory of `pixels`, which must not change while it is in use."""
     return kind(Held(with_channels(pixels)))
 
 
 def through_image(array: np.ndarray, function: Callable[[Image.Image], Image.Image]) -> np.ndarray:
-    """Applies a function on images to an 8-bit array of up to four channels. The result is a new array."""
+    """Applies a `function` on images to an 8-bit `array` of up to four channels. The result is a new array."""
     result = function(image_over(array) if is_pixels(array) else Image.fromarray(array))
     pixels = with_channels(np.array(result)) if (fast := rendered(result)) is None else fast
     if not (pixels.flags.c_contiguous and pixels.flags.writeable) or np.may_share_memory(pixels, array):
@@ -249,13 +250,13 @@ def through_image(array: np.ndarray, function: Callable[[Image.Image], Image.Ima
 
 
 def interleaved(planes: np.ndarray) -> Pixels:
-    """8-bit channels x height x width as pixels: a view if they already lie together."""
+    """8-bit `planes`, channels x height x width, as pixels: a view if they already lie together."""
     pixels = planes.transpose(1, 2, 0)
     return pixels if pixels.strides[1:] == (len(planes), 1) else with_channels(cv2.merge(list(planes)))
 
 
 def copy_pixels(pixels: Pixels, planes: np.ndarray) -> np.ndarray:
-    """Into a channels x height x width array. NumPy takes ten times as long to part the channels."""
+    """Copies `pixels` into channels-first `planes`. NumPy takes ten times as long to part the channels."""
     if planes.flags.c_contiguous:
         cv2.split(pixels, list(planes))
     else:
@@ -264,18 +265,19 @@ def copy_pixels(pixels: Pixels, planes: np.ndarray) -> np.ndarray:
 
 
 def planar(pixels: Pixels) -> np.ndarray:
+    """The `pixels` as channels x height x width, with each channel's values together in memory."""
     return copy_pixels(pixels, np.empty((pixels.shape[2], *pixels.shape[:2]), np.uint8))
 
 
 def blurred(array: np.ndarray, sizes: Sequence[int], sigmas: Sequence[float]) -> np.ndarray:
-    """A Gaussian blur of an array of any type and number of channels. Sizes and sigmas are across, then down."""
+    """A Gaussian blur of an `array` of any type and number of channels. `sizes` and `sigmas` are across, then down."""
     weights = map(blur.gaussian_weights, sizes, sigmas)
     result = blur.blur_floats(np.ascontiguousarray(with_channels(array), np.float32), *weights).reshape(array.shape)
     return (result if array.dtype.kind == "f" else result.round()).astype(array.dtype, copy=False)
 
 
 def mixed(images: Iterable[Any], weights: Iterable[float]) -> Pixels:
-    """The weighted sum of pixels of one shape, rounded down."""
+    """The sum of `images`, which are pixels of one shape, times their `weights`, rounded down."""
     total = None
     for pixels, weight in zip(images, weights, strict=True):
         total = np.zeros(pixels.shape, np.float32) if total is None else total
@@ -284,7 +286,7 @@ def mixed(images: Iterable[Any], weights: Iterable[float]) -> Pixels:
 
 
 def through_channels(array: np.ndarray, function: Callable[[Image.Image, int], Image.Image]) -> np.ndarray:
-    """Applies a function on an image and its channel number to each channel of any array, in 32 bits."""
+    """Applies a `function` of an image and its channel number to each channel of any `array`, in 32 bits."""
     working = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
     if array.dtype.kind != "f" and not np.array_equal(working, array):
         raise ValueError(f"This {array.dtype} array has values beyond 32 bits. Convert it to floats first.")

@@ -63,11 +63,14 @@ class DeferredImage(LimitedImage):
         self._mode = pillow.MODES[plan.channels]
         self._size = plan.width, plan.height
 
-    def derive(self, plan: Plan) -> "DeferredImage":
-        """An image with this one's `info` and another `plan`."""
+    def derive(self, plan: Plan, read_info: Callable[[], dict[Any, Any]] | None = None) -> "DeferredImage":
+        """An image with another `plan`, and with this one's `info` unless `read_info` makes it another."""
         if plan.depth > _MAX_DEPTH:
             plan = Held(plan.render())
-        return type(self)(plan, self._read_info if self._info is None else self._info.copy().copy)
+        return type(self)(plan, read_info or self._info_for_copy())
+
+    def _info_for_copy(self) -> Callable[[], dict[Any, Any]]:
+        return self._read_info if self._info is None else self._info.copy().copy
 
     @property
     def info(self) -> dict[Any, Any]:
@@ -104,7 +107,9 @@ class DeferredImage(LimitedImage):
 
     def crop(self, box: Any = None) -> Image.Image:
         if self.plan and box is not None:
-            left, top, right, bottom = map(round, box)
+            left, top, right, bottom = box
+            if not (type(left) is type(top) is type(right) is type(bottom) is int):
+                left, top, right, bottom = (int(round(side)) for side in box)  # noqa: RUF046  # as in LimitedImage
             if 0 <= left < right <= self._size[0] and 0 <= top < bottom <= self._size[1]:
                 return self.derive(geometry.Crop(self.plan, (left, top, right, bottom)))
             if left < right and top < bottom and (right - left) * (bottom - top) <= 4 * self.width * self.height:
@@ -147,9 +152,8 @@ class DeferredImage(LimitedImage):
         if mode == self._mode and not args and not kwargs:
             return self.copy()
         if self.plan and mode in ("L", "RGB") and not (args or kwargs):
-            converted = self.derive(colour.grey(self.plan, 1 if mode == "L" else 3, self.maths))
-            converted._read_info = functools.partial(_converted_info, converted._read_info, self._mode, mode)
-            return converted
+            read_info = functools.partial(_converted_info, self._info_for_copy(), self._mode, mode)
+            return self.derive(colour.grey(self.plan, 1 if mode == "L" else 3, self.maths), read_info)
         return super().convert(mode, *args, **kwargs)
 
     def point(self, lut: Any, mode: str | None = None) -> Image.Image:

@@ -1,4 +1,7 @@
-"""Deferred steps for which Pillow's Image has no method. Each returns None for an image that it cannot defer."""
+"""Deferred steps for which Pillow's Image has no method. Each returns None for an image that it cannot defer.
+
+A function under `_operation` is called with an image in place of its first two arguments.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -31,7 +34,7 @@ def _operation(step: Callable[..., Plan | None]) -> Callable[..., DeferredImage 
 
 
 def resized(image: Image.Image, size: tuple[int, int], filter_code: int) -> Image.Image:
-    """For any image and filter. A loaded image goes the way that suits its size."""
+    """Any `image` at a new `size`, by any `filter_code`. A loaded image goes the way that suits its area."""
     area = image.size[0] * image.size[1]
     if getattr(image, "plan", None) or not filter_code or area <= _SMALL_AREA or image.mode not in ("L", "RGB"):
         return image.resize(size, filter_code)
@@ -61,8 +64,23 @@ def resized_crop(image: Image.Image, box: Box, size: tuple[int, int], filter_cod
     return image.derive(geometry.Resize(geometry.Crop(source, box), size, filter_code, False, image.maths != PILLOW))
 
 
+def padded_crop(image: DeferredImage, left: int, top: int, size: tuple[int, int], fill: Any) -> DeferredImage:
+    """A constant border and then a crop, as one step.
+
+    Args:
+        image: It has a plan.
+        left: Of the box, in the image. It may be negative.
+        top: Likewise.
+        size: The width and height of the box.
+        fill: The colour outside the image.
+    """
+    source: Any = image.plan
+    return image.derive(geometry.Border(source, (-left, -top), size, geometry.clipped_colour(fill)))
+
+
 @_operation
 def padded(source: Plan, _: int, borders: Box, mode: str, fill: int | tuple[int, ...]) -> Plan | None:
+    """With `borders` in a padding `mode`; those of a constant one have the colour `fill`."""
     if min(borders) < 0:
         return None
     if mode != "constant":
@@ -72,6 +90,7 @@ def padded(source: Plan, _: int, borders: Box, mode: str, fill: int | tuple[int,
 
 @_operation
 def adjusted(source: Plan, maths: int, kind: int, amount: float) -> Plan:
+    """With the adjustment of this `kind`, from `kernels.colour`, by this `amount`."""
     if source.channels == 1 and kind in (SATURATION, HUE):
         return source
     return colour.Adjust(source, (kind, float(amount)), source.channels, maths)
@@ -79,7 +98,7 @@ def adjusted(source: Plan, maths: int, kind: int, amount: float) -> Plan:
 
 @_operation
 def adjusted_in_turn(source: Plan, maths: int, adjustments: Sequence[tuple[int, float]]) -> Plan:
-    """An RGB image after several of `adjusted`'s steps."""
+    """An RGB image after several `adjustments`, each a kind and an amount."""
     run: tuple[float, ...] = ()
     for kind, amount in adjustments:
         if kind == CONTRAST and run:  # it needs the mean of the image so far
@@ -90,37 +109,43 @@ def adjusted_in_turn(source: Plan, maths: int, adjustments: Sequence[tuple[int, 
 
 @_operation
 def greyed(source: Plan, maths: int, channels: int) -> Plan:
+    """Grey, in 1 or 3 `channels`."""
     return colour.grey(source, channels, maths)
 
 
 @_operation
 def looked_up(source: Plan, _: int, table: Pixels) -> Plan:
+    """With each level replaced by its entry in the `table`."""
     return colour.LookUp(source, table)
 
 
 @_operation
 def equalized(source: Plan, _: int) -> Plan:
+    """With each channel's histogram flattened."""
     return colour.Equalize(source)
 
 
 @_operation
 def stretched(source: Plan, maths: int) -> Plan:
+    """With each channel stretched to the full range."""
     return colour.Autocontrast(source, maths)
 
 
 @_operation
 def sharpened(source: Plan, maths: int, factor: float) -> Plan:
+    """Smoothed by a `factor` below 1, or sharpened by one above."""
     return source if min(source.width, source.height) < 3 else Whole(source, blur.sharpen, float(factor), maths)
 
 
 @_operation
 def blurred(source: Plan, _: int, sizes: Sequence[int], sigmas: Sequence[float]) -> Plan:
-    """Sizes and sigmas are across, then down."""
+    """With a Gaussian blur, whose `sizes` and `sigmas` are across, then down."""
     return Whole(source, blur.blur, *map(blur.gaussian_weights, sizes, sigmas))
 
 
 @_operation
 def displaced(source: Plan, _: int, field: Floats, filter_code: int, fill: Any) -> Plan | None:
+    """With each pixel read where the `field` says, by this `filter_code`, and `fill` outside."""
     if filter_code not in (warp.NEAREST, warp.BILINEAR) or not filters.can_warp(source):
         return None
     # Computed now, as the field belongs to the caller.

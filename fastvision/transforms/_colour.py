@@ -30,7 +30,14 @@ def _jitter_range(name: str, value: Any, neutral: int, lowest: float, highest: f
 
 @transform_class
 class ColorJitter(Transform):
-    """Random brightness, contrast, saturation and hue, in random order. Each is (min, max), or how far from neutral."""
+    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
+
+    Args:
+        brightness: The range of factors as (min, max), or how far from 1 it reaches.
+        contrast: Likewise, for the contrast.
+        saturation: Likewise, for the saturation.
+        hue: The range of turns of the colour circle, within -0.5 to 0.5: (min, max), or how far from 0 it reaches.
+    """
 
     brightness: float | Sequence[float] | None = 0
     contrast: float | Sequence[float] | None = 0
@@ -44,7 +51,14 @@ class ColorJitter(Transform):
 
     @staticmethod
     def get_params(brightness: Range, contrast: Range, saturation: Range, hue: Range) -> tuple[Any, ...]:
-        """The order, as an array of the numbers 0 to 3, and the four factors."""
+        """Draws the order, as an array of the numbers 0 to 3, and the four factors.
+
+        Args:
+            brightness: (min, max), or None for no change.
+            contrast: Likewise.
+            saturation: Likewise.
+            hue: Likewise.
+        """
         order, factors = _sampling.jitter(randomness.generator(), (brightness, contrast, saturation, hue))
         return np.array(order), *factors
 
@@ -59,7 +73,11 @@ class ColorJitter(Transform):
 
 @transform_class
 class Grayscale(Transform):
-    """One grey channel, or three equal ones."""
+    """Makes one grey channel, or three equal ones.
+
+    Args:
+        num_output_channels: 1, or 3 for equal red, green and blue.
+    """
 
     num_output_channels: int = 1
 
@@ -72,7 +90,11 @@ class Grayscale(Transform):
 
 @transform_class
 class RandomGrayscale(RandomlyApplied):
-    """Grey with probability `p`, keeping the number of channels."""
+    """Makes the image grey with probability `p`, keeping its number of channels.
+
+    Args:
+        p: The probability that it is applied.
+    """
 
     p: float = 0.1
 
@@ -84,7 +106,11 @@ class RandomGrayscale(RandomlyApplied):
 
 @transform_class
 class RandomInvert(RandomlyApplied):
-    """Inverts the levels with probability `p`."""
+    """Inverts the levels with probability `p`.
+
+    Args:
+        p: The probability that it is applied.
+    """
 
     p: float = 0.5
 
@@ -93,7 +119,11 @@ class RandomInvert(RandomlyApplied):
 
 @transform_class
 class RandomAutocontrast(RandomlyApplied):
-    """Stretches each channel to the full range with probability `p`."""
+    """Stretches each channel to the full range with probability `p`.
+
+    Args:
+        p: The probability that it is applied.
+    """
 
     p: float = 0.5
 
@@ -102,7 +132,11 @@ class RandomAutocontrast(RandomlyApplied):
 
 @transform_class
 class RandomEqualize(RandomlyApplied):
-    """Flattens each channel's histogram with probability `p`."""
+    """Flattens each channel's histogram with probability `p`.
+
+    Args:
+        p: The probability that it is applied.
+    """
 
     p: float = 0.5
 
@@ -111,7 +145,12 @@ class RandomEqualize(RandomlyApplied):
 
 @transform_class
 class RandomPosterize(RandomlyApplied):
-    """Keeps each level's highest `bits` bits with probability `p`."""
+    """Keeps only each level's highest bits with probability `p`.
+
+    Args:
+        bits: How many bits to keep, up to 8.
+        p: The probability that it is applied.
+    """
 
     _separator = ","
 
@@ -128,7 +167,12 @@ class RandomPosterize(RandomlyApplied):
 
 @transform_class
 class RandomSolarize(RandomlyApplied):
-    """Inverts the levels from `threshold` up with probability `p`."""
+    """Inverts the levels from a threshold up with probability `p`.
+
+    Args:
+        threshold: The lowest level that is inverted.
+        p: The probability that it is applied.
+    """
 
     _separator = ","
 

@@ -37,7 +37,11 @@ def _in_order(steps: Iterable[Any], value: Any) -> Any:
 
 
 class Compose(_Container):
-    """Applies the transforms in order."""
+    """Applies the transforms in order.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+    """
 
     def _lazily(self, value: Any) -> Any:
         return _in_order(self.transforms, value)
@@ -45,7 +49,12 @@ class Compose(_Container):
 
 @transform_class
 class RandomApply(_Container):
-    """Applies all the transforms with probability `p`, or else none."""
+    """Applies all the transforms with probability `p`, or else none.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+        p: The probability that it is applied.
+    """
 
     p: float = 0.5
 
@@ -61,7 +70,11 @@ class RandomApply(_Container):
 
 
 class RandomTransforms(_Container):
-    """The base of containers that pick among their transforms."""
+    """The base of containers that pick among their transforms.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+    """
 
     def __post_init__(self) -> None:
         if not isinstance(self.transforms, Sequence):
@@ -73,7 +86,11 @@ class RandomTransforms(_Container):
 
 
 class RandomOrder(RandomTransforms):
-    """Applies the transforms in a random order."""
+    """Applies the transforms in a random order.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+    """
 
     def _lazily(self, value: Any) -> Any:
         order = randomness.generator().order(len(self.transforms))
@@ -82,7 +99,12 @@ class RandomOrder(RandomTransforms):
 
 @transform_class
 class RandomChoice(RandomTransforms):
-    """Applies one of the transforms, picked with the weights `p` or evenly."""
+    """Applies one of the transforms, picked with the weights `p` or evenly.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+        p: A weight for each transform. By default they are equal.
+    """
 
     p: Sequence[float] | None = None
 
@@ -111,6 +133,9 @@ class MultiView(_Container):
     """Returns a list of views of one image, one from each transform, as SimCLR and DINO need. torchvision lacks it.
 
     Unlike a function of your own that does the same, it leaves the pipeline wholly ours, so a Loader may use threads.
+
+    Args:
+        transforms: One transform for each view. The same one may be listed several times.
     """
 
     def _lazily(self, value: Any) -> Any:
@@ -120,7 +145,11 @@ class MultiView(_Container):
 
 @transform_class
 class Lambda(Transform):
-    """Applies a function."""
+    """Applies a function of your own.
+
+    Args:
+        lambd: It takes the image, and returns the result.
+    """
 
     lambd: Callable[[Any], Any]
 

@@ -64,7 +64,11 @@ def pending_plain(value: Any, is_changed_in_place: bool) -> DeferredTensor | Non
 
 @transform_class
 class ToPILImage(Transform):
-    """From a channels-first tensor or a channels-last array."""
+    """Makes a PIL image of a channels-first tensor or a channels-last array.
+
+    Args:
+        mode: Pillow's mode for the result. By default it follows the channels and the type.
+    """
 
     mode: str | None = None
 
@@ -77,7 +81,11 @@ class ToPILImage(Transform):
 
 @transform_class
 class ConvertImageDtype(Transform):
-    """To a torch dtype, rescaling between integer ranges, and 0 to 1 for floats."""
+    """Converts images to another type, and scales their values to its range. `ToDtype` has replaced it.
+
+    Args:
+        dtype: torch's type for the result.
+    """
 
     dtype: "torch.dtype"
 
@@ -100,7 +108,13 @@ class ConvertImageDtype(Transform):
 
 @transform_class
 class Normalize(Transform):
-    """(value - mean) / std for each channel of a float tensor or array."""
+    """Computes (value - mean) / std for each channel of a float image.
+
+    Args:
+        mean: One number for each channel.
+        std: One standard deviation for each channel. None of them may be zero.
+        inplace: Whether to change the input instead of a copy.
+    """
 
     mean: "float | Sequence[float] | np.ndarray | torch.Tensor"
     std: "float | Sequence[float] | np.ndarray | torch.Tensor"
@@ -125,7 +139,12 @@ class Normalize(Transform):
 
 @transform_class
 class LinearTransformation(Transform):
-    """(values - mean_vector) @ transformation_matrix, as for whitening. Arrays too are flattened channels first."""
+    """Computes (values - mean_vector) @ transformation_matrix, as for whitening. Arrays are flattened channels first.
+
+    Args:
+        transformation_matrix: A square matrix, with a row for each value of the image.
+        mean_vector: What to subtract from each value first.
+    """
 
     transformation_matrix: "torch.Tensor | np.ndarray"
     mean_vector: "torch.Tensor | np.ndarray"
@@ -154,7 +173,7 @@ class LinearTransformation(Transform):
             planes = (centred @ np.asarray(self.transformation_matrix, centred.dtype)).reshape(shape)
             return planes.transpose(1, 2, 0).reshape(tensor.shape)
         centred = tensor.reshape(-1, len(self.mean_vector)) - self.mean_vector
-        return (centred @ self.transformation_matrix.to(centred.dtype)).view(tensor.shape)
+        return (centred @ require("torch").as_tensor(self.transformation_matrix).to(centred.dtype)).view(tensor.shape)
 
     def _shown(self) -> dict[str, Any]:
         return {name: values.tolist() for name, values in super()._shown().items()}

@@ -19,15 +19,20 @@ from fastvision.transforms.functional._inputs import is_array
 
 @transform_class
 class GaussianBlur(Transform):
-    """Blurs with a sigma that is drawn from (min, max), or fixed."""
+    """Blurs with a random or fixed standard deviation. The image is reflected at its edges.
+
+    Args:
+        kernel_size: An odd width of the kernel, or (across, down).
+        sigma: The standard deviation, or (min, max) to draw it from.
+    """
 
     kernel_size: Size
     sigma: float | Sequence[float] = (0.1, 2.0)
 
     def __post_init__(self) -> None:
         self.kernel_size = kernel_sizes(self.kernel_size)
-        if isinstance(self.sigma, Real):
-            self.sigma = self.sigma, self.sigma
+        sigma: Any = self.sigma
+        self.sigma = (sigma, sigma) if isinstance(sigma, Real) else sigma
         if not isinstance(self.sigma, Sequence):
             raise ValueError(f"sigma={self.sigma!r}: it must be a number, or (min, max)")
         if _arguments.interval("sigma", self.sigma, 0, math.inf)[0] == 0:
@@ -45,7 +50,12 @@ class GaussianBlur(Transform):
 
 @transform_class
 class RandomAdjustSharpness(RandomlyApplied):
-    """With probability `p`, smooths (factors below 1) or sharpens (above 1)."""
+    """Smooths or sharpens with probability `p`.
+
+    Args:
+        sharpness_factor: 0 smooths, 1 changes nothing, and 2 sharpens.
+        p: The probability that it is applied.
+    """
 
     _separator = ","
 
@@ -58,7 +68,15 @@ class RandomAdjustSharpness(RandomlyApplied):
 
 @transform_class
 class RandomErasing(Transform):
-    """With probability `p`, sets a random box to `value`: a number, one for each channel, or "random" for noise."""
+    """With probability `p`, overwrites a random box of the image.
+
+    Args:
+        p: The probability that it is applied.
+        scale: The least and the greatest share of the image's area.
+        ratio: The least and the greatest ratio of the box's height to its width.
+        value: A number, one for each channel, or "random" for normal noise.
+        inplace: Whether to change the input instead of a copy.
+    """
 
     p: float = 0.5
     scale: Sequence[float] = (0.02, 0.33)
@@ -79,7 +97,14 @@ class RandomErasing(Transform):
     def get_params(
         img: Any, scale: Sequence[float], ratio: Sequence[float], value: Sequence[float] | None = None
     ) -> tuple[int, int, int, int, Any]:
-        """(top, left, height, width, values). If ten random boxes are all too large, the values are the image."""
+        """Draws (top, left, height, width, values). If ten boxes are all too large, the values are the image.
+
+        Args:
+            img: A tensor or an array.
+            scale: As for the class.
+            ratio: As for the class.
+            value: One number or one for each channel, in a list; None for noise.
+        """
         if not (is_tensor(img) or is_array(img)):
             raise AttributeError(f"RandomErasing takes no {type(img).__name__}. Put ToTensor before it.")
         dimensions = F.get_dimensions(img)

@@ -6,16 +6,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastvision import randomness
+from fastvision.image import DeferredImage
 from fastvision.transforms import _arguments, _sampling
 from fastvision.transforms import functional as F
 from fastvision.transforms._arguments import Fill, Interpolation, InterpolationMode, Size
 from fastvision.transforms._base import RandomlyApplied, Transform, transform_class
-from fastvision.transforms.functional._geometry import check_resize
+from fastvision.transforms.functional._geometry import check_resize, padded_crop
 
 
 @transform_class
 class Resize(Transform):
-    """To (height, width), or to a shorter side of `size` with the longer one at most `max_size`."""
+    """Resizes to (height, width), or to a given shorter side.
+
+    Args:
+        size: The shorter side, or (height, width).
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        max_size: A limit on the longer side, if `size` is the shorter one.
+        antialias: Whether a tensor is smoothed as it shrinks. Images and arrays always are.
+    """
 
     size: Size
     interpolation: Interpolation = InterpolationMode.BILINEAR
@@ -42,14 +50,22 @@ class _Sized(Transform):
 
 
 class CenterCrop(_Sized):
-    """The middle (height, width) of the image, which is padded with zeros if it is smaller."""
+    """Crops the middle of the image, which is padded with zeros if it is smaller.
+
+    Args:
+        size: (height, width), or one number for a square.
+    """
 
     def forward(self, img: Any) -> Any:
         return F.center_crop(img, self.size)
 
 
 class FiveCrop(_Sized):
-    """A tuple of the four corners and the centre, each (height, width)."""
+    """Returns a tuple of the four corners and the centre.
+
+    Args:
+        size: (height, width), or one number for a square.
+    """
 
     def forward(self, img: Any) -> tuple[Any, ...]:
         return F.five_crop(img, self.size)
@@ -57,7 +73,12 @@ class FiveCrop(_Sized):
 
 @transform_class
 class TenCrop(_Sized):
-    """`FiveCrop` of the image and of its mirror image."""
+    """Returns `FiveCrop` of the image and of its mirror image, as one tuple.
+
+    Args:
+        size: (height, width), or one number for a square.
+        vertical_flip: Whether the second five come from the image turned upside down, instead of mirrored.
+    """
 
     vertical_flip: bool = False
 
@@ -67,7 +88,14 @@ class TenCrop(_Sized):
 
 @transform_class
 class Pad(Transform):
-    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom)."""
+    """Adds a border.
+
+    Args:
+        padding: One number, (left and right, top and bottom), or (left, top, right, bottom).
+        fill: The colour of the border: a number, or one for each channel.
+        padding_mode: "constant" for `fill`, "edge" to repeat the last pixel, or "reflect" or "symmetric" to mirror the
+            image without or with that pixel.
+    """
 
     padding: Size
     fill: Fill = 0
@@ -85,7 +113,16 @@ class Pad(Transform):
 
 @transform_class
 class RandomCrop(_Sized):
-    """A (height, width) box at a random place, after optional padding."""
+    """Crops a box of a fixed size at a random place, after optional padding.
+
+    Args:
+        size: (height, width), or one number for a square.
+        padding: A border to add first, as for `Pad`.
+        pad_if_needed: Whether to pad an image that is smaller than `size`, instead of raising.
+        fill: The colour of the border: a number, or one for each channel.
+        padding_mode: "constant" for `fill`, "edge" to repeat the last pixel, or "reflect" or "symmetric" to mirror the
+            image without or with that pixel.
+    """
 
     padding: Size | None = None
     pad_if_needed: bool = False
@@ -99,7 +136,7 @@ class RandomCrop(_Sized):
 
     @staticmethod
     def get_params(img: Any, output_size: Sequence[int]) -> tuple[int, int, int, int]:
-        """(top, left, height, width)"""
+        """Draws (top, left, height, width) for a box of `output_size` in `img`."""
         _, height, width = F.get_dimensions(img)
         crop_height, crop_width = output_size
         if crop_height > height or crop_width > width:
@@ -115,6 +152,8 @@ class RandomCrop(_Sized):
 
     def forward(self, img: Any) -> Any:
         size = _arguments.pair("size", self.size)
+        if type(img) is DeferredImage and (cropped := self._in_one_step(img, size)):
+            return cropped
         if self.padding is not None:
             img = F.pad(img, self.padding, self.fill, self.padding_mode)
         if self.pad_if_needed:
@@ -124,8 +163,25 @@ class RandomCrop(_Sized):
                 img = F.pad(img, lacking, self.fill, self.padding_mode)
         return F.crop(img, *self.get_params(img, size))
 
+    def _in_one_step(self, img: DeferredImage, size: Sequence[int]) -> DeferredImage | None:
+        """The usual padding and crop of small images, where Python is most of the time."""
+        padding: Any = self.padding
+        height, width = size
+        is_usual = type(padding) is type(height) is type(width) is int and self.padding_mode == "constant"
+        if not (is_usual and img.plan and self.get_params is _USUAL_GET_PARAMS):
+            return None
+        spare_rows, spare_columns = img.plan.height + 2 * padding - height, img.plan.width + 2 * padding - width
+        if padding < 0 or spare_rows <= 0 or spare_columns <= 0:
+            return None
+        random = randomness.generator()
+        top, left = random.up_to(spare_rows), random.up_to(spare_columns)
+        return padded_crop(img, left - padding, top - padding, size, self.fill)
+
     def _shown(self) -> dict[str, Any]:
         return {"size": self.size, "padding": self.padding}
+
+
+_USUAL_GET_PARAMS = RandomCrop.get_params  # users may replace it
 
 
 def check_area_and_shape(scale: Sequence[float], ratio: Sequence[float]) -> None:
@@ -142,7 +198,15 @@ def check_area_and_shape(scale: Sequence[float], ratio: Sequence[float]) -> None
 
 @transform_class
 class RandomResizedCrop(_Sized):
-    """A box with a random share of the area (`scale`) and a random shape (`ratio`), resized to (height, width)."""
+    """Crops a box of random area and shape, and resizes it.
+
+    Args:
+        size: (height, width), or one number for a square.
+        scale: The least and the greatest share of the image's area.
+        ratio: The least and the greatest ratio of the box's width to its height.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        antialias: Whether a tensor is smoothed as it shrinks. Images and arrays always are.
+    """
 
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
@@ -156,7 +220,13 @@ class RandomResizedCrop(_Sized):
 
     @staticmethod
     def get_params(img: Any, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int, int, int]:
-        """(top, left, height, width): the first of ten random boxes that fits, else the largest central one."""
+        """Draws (top, left, height, width): the first of ten boxes that fits, else the largest central one.
+
+        Args:
+            img: The image to crop.
+            scale: As for the class.
+            ratio: As for the class.
+        """
         _, height, width = F.get_dimensions(img)
         return _sampling.crop_box(randomness.generator(), height, width, scale, ratio)
 
@@ -171,7 +241,11 @@ class RandomResizedCrop(_Sized):
 
 @transform_class
 class RandomHorizontalFlip(RandomlyApplied):
-    """Mirrors left to right with probability `p`."""
+    """Mirrors left to right with probability `p`.
+
+    Args:
+        p: The probability that it is applied.
+    """
 
     p: float = 0.5
 
@@ -181,7 +255,11 @@ class RandomHorizontalFlip(RandomlyApplied):
 
 @transform_class
 class RandomVerticalFlip(RandomlyApplied):
-    """Turns upside down with probability `p`."""
+    """Turns upside down with probability `p`.
+
+    Args:
+        p: The probability that it is applied.
+    """
 
     p: float = 0.5
 

@@ -1,5 +1,7 @@
 """Tensors that compute their values when they are first used, so that plans can pass through users' code unrendered."""
 
+# torch has only private names for tensors without memory
+
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from fastvision.image.arrays import DeferredTensor, StandsIn
 
+_CPU = torch.device("cpu")
 _DESCRIPTIONS = {
     *(getattr(torch.Tensor, name).__get__ for name in ("dtype", "device", "is_cuda", "is_cpu")),
     *(getattr(torch.Tensor, name) for name in ("size", "dim", "numel", "is_floating_point", "__len__")),
@@ -78,8 +81,8 @@ class LazyTensor(StandsIn, torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self._become_real().__deepcopy__(memo)
 
-    def __repr__(self, **options: Any) -> str:
-        return self._become_real().__repr__(**options)
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return self._become_real().__repr__(tensor_contents=tensor_contents)
 
 
 def _itself(tensor: torch.Tensor) -> torch.Tensor:
@@ -98,6 +101,6 @@ def standing_for(deferred: DeferredTensor) -> torch.Tensor:
     channels, _, width = deferred.shape
     dtype, strides = (torch.uint8, (1, width * channels, channels)) if deferred.is_levels else (torch.float32, None)
     kind = _class_for(deferred.tensor_type)
-    tensor: Any = torch.Tensor._make_wrapper_subclass(kind, deferred.shape, strides, dtype=dtype, device="cpu")
+    tensor: Any = torch.Tensor._make_wrapper_subclass(kind, deferred.shape, strides, dtype=dtype, device=_CPU)
     tensor.deferred = deferred
     return tensor

@@ -35,7 +35,15 @@ def _angles(name: str, value: Any, lengths: tuple[int, ...] = (2,)) -> list[floa
 
 @transform_class
 class RandomRotation(Transform):
-    """By an angle drawn from (min, max), or from -degrees to degrees."""
+    """Rotates anticlockwise by a random angle.
+
+    Args:
+        degrees: The range of angles as (min, max), or one number for (-degrees, degrees).
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        expand: Whether the result grows to hold the whole rotated image.
+        center: The (x, y) that stays in place. By default it is the middle.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
 
     degrees: float | Sequence[float]
     interpolation: Interpolation = InterpolationMode.NEAREST
@@ -69,7 +77,18 @@ def _random_shear(random: randomness.Generator, shears: Sequence[float] | None) 
 
 @transform_class
 class RandomAffine(Transform):
-    """A random rotation, shift (up to a share of the width and height), scale and shear (in degrees, along x and y)."""
+    """Applies a random rotation, shift, scale and shear.
+
+    Args:
+        degrees: The range of angles as (min, max), or one number for (-degrees, degrees).
+        translate: The greatest shift across and down, as shares of the width and the height.
+        scale: The least and the greatest factor.
+        shear: Angles in degrees: one number for (-shear, shear) along x, (min, max) along x, or those and (min, max)
+            along y.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+        center: The (x, y) that stays in place. By default it is the middle.
+    """
 
     degrees: float | Sequence[float]
     translate: Sequence[float] | None = None
@@ -97,7 +116,15 @@ class RandomAffine(Transform):
         shears: Sequence[float] | None,
         img_size: Sequence[int],
     ) -> tuple[float, tuple[int, int], float, tuple[float, float]]:
-        """(angle, shift, scale, shear) for an image of (width, height)."""
+        """Draws (angle, shift, scale, shear).
+
+        Args:
+            degrees: (min, max).
+            translate: As for the class.
+            scale_ranges: (min, max), or None.
+            shears: (min, max) along x, then optionally along y; or None.
+            img_size: (width, height).
+        """
         random = randomness.generator()
         shift = 0, 0
         if random.follows_torchvision:
@@ -125,7 +152,14 @@ class RandomAffine(Transform):
 
 @transform_class
 class RandomPerspective(RandomlyApplied):
-    """With probability `p`, moves each corner inwards by up to `distortion_scale` of half the width and height."""
+    """With probability `p`, moves each corner inwards at random.
+
+    Args:
+        distortion_scale: How far a corner may move, as a share of half the width and height.
+        p: The probability that it is applied.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
 
     distortion_scale: float = 0.5
     p: float = 0.5
@@ -143,7 +177,13 @@ class RandomPerspective(RandomlyApplied):
 
     @staticmethod
     def get_params(width: int, height: int, distortion_scale: float) -> tuple[list[list[int]], list[list[int]]]:
-        """The corners, clockwise from the top left, and where they go."""
+        """Returns the corners, clockwise from the top left, and draws where they go.
+
+        Args:
+            width: Of the image.
+            height: Of the image.
+            distortion_scale: As for the class.
+        """
         random = randomness.generator()
         across, down = int(distortion_scale * (width // 2)), int(distortion_scale * (height // 2))
 
@@ -171,7 +211,14 @@ class RandomPerspective(RandomlyApplied):
 
 @transform_class
 class ElasticTransform(Transform):
-    """Displaces pixels by noise of strength `alpha`, smoothed by `sigma`. Each is a number, or (across, down)."""
+    """Displaces pixels by smoothed noise.
+
+    Args:
+        alpha: The strength of the displacement: a float, or (across, down).
+        sigma: The standard deviation of the blur that smooths the noise: a float, or (across, down).
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
 
     alpha: float | Sequence[float] = 50.0
     sigma: float | Sequence[float] = 5.0
@@ -192,7 +239,13 @@ class ElasticTransform(Transform):
 
     @staticmethod
     def get_params(alpha: Sequence[float], sigma: Sequence[float], size: Sequence[int]) -> Any:
-        """The displacement for an image of (height, width): a tensor if torch is loaded, and an array if not."""
+        """Draws a displacement: a tensor if torch is loaded, and an array if not.
+
+        Args:
+            alpha: The strength, (across, down).
+            sigma: The smoothing, (across, down).
+            size: The image's (height, width).
+        """
         random = randomness.generator()
         if isinstance(random, randomness.TorchGenerator):
             planes = require("torch").rand((2, *size), generator=random.source, device="cpu").float().numpy()

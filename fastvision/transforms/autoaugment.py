@@ -110,7 +110,13 @@ class AutoAugmentPolicy(Enum):
 
 @transform_class
 class AutoAugment(_Augmentation):
-    """One of the 25 pairs of operations that were learned for a dataset."""
+    """Applies one of the 25 pairs of operations that were learned for a dataset.
+
+    Args:
+        policy: The dataset whose learned operations to use.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
 
     policy: AutoAugmentPolicy = AutoAugmentPolicy.IMAGENET
     interpolation: Interpolation = InterpolationMode.NEAREST
@@ -128,7 +134,7 @@ class AutoAugment(_Augmentation):
 
     @staticmethod
     def get_params(transform_num: int) -> tuple[int, Any, Any]:
-        """A pair's number, and for each of its operations a uniform draw and whether its sign is positive."""
+        """Draws one of `transform_num` pairs, and for each of its operations a uniform number and a sign (0 or 1)."""
         random = randomness.generator()
         number = random.up_to(transform_num - 1) if random.follows_torchvision else None
         draws, signs = [random.random(), random.random()], [random.up_to(1), random.up_to(1)]
@@ -149,7 +155,15 @@ class AutoAugment(_Augmentation):
 
 @transform_class
 class RandAugment(_Augmentation):
-    """`num_ops` random operations, all at one magnitude."""
+    """Applies `num_ops` random operations, all at one magnitude.
+
+    Args:
+        num_ops: How many operations to apply.
+        magnitude: Their strength, from 0 to `num_magnitude_bins` - 1.
+        num_magnitude_bins: How many strengths there are.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
 
     num_ops: int = 2
     magnitude: int = 9
@@ -178,7 +192,13 @@ class RandAugment(_Augmentation):
 
 @transform_class
 class TrivialAugmentWide(_Augmentation):
-    """One random operation at a random magnitude."""
+    """Applies one random operation at a random magnitude.
+
+    Args:
+        num_magnitude_bins: How many strengths there are.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
 
     num_magnitude_bins: int = 31
     interpolation: Interpolation = InterpolationMode.NEAREST
@@ -198,7 +218,17 @@ class TrivialAugmentWide(_Augmentation):
 
 @transform_class
 class AugMix(_Augmentation):
-    """A random mixture of the image and `mixture_width` chains of 1 to 3, or `chain_depth`, operations on it."""
+    """Mixes the image at random with the results of several chains of random operations on it.
+
+    Args:
+        severity: The greatest strength of an operation, from 1 to 10.
+        mixture_width: How many chains to mix.
+        chain_depth: The operations in each chain. -1 draws 1 to 3.
+        alpha: The concentration of the Dirichlet distributions that the weights come from.
+        all_ops: Whether to include brightness, contrast, colour and sharpness.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
 
     severity: int = 3
     mixture_width: int = 3
@@ -242,7 +272,8 @@ class AugMix(_Augmentation):
     def _dirichlet(self, random: TorchGenerator, images: int, count: int) -> np.ndarray:
         torch = require("torch")
         concentrations = torch.tensor([self.alpha] * count, device="cpu").expand(images, -1)
-        return torch._sample_dirichlet(concentrations, generator=random.source).float().numpy()
+        weights = torch._sample_dirichlet(concentrations, generator=random.source)  # as torchvision
+        return weights.float().numpy()
 
     def _mixture(self, img: Any, images: int) -> tuple[list[Any], np.ndarray]:
         """The image and the result of each chain, and their weights."""

@@ -233,3 +233,24 @@ def test_a_large_image_is_resized_in_bands_to_the_same_pixels(options):
         )
         result = decode_image(data).crop(box).resize(size).transpose(0).crop((3, 2, size[0] - 1, size[1]))
         assert_same(result, expected.transpose(0).crop((3, 2, size[0] - 1, size[1])))
+
+
+@pytest.mark.filterwarnings("error")
+def test_crops_obey_our_limit_and_not_pillows(monkeypatch):
+    expected = np.asarray(both()[1])
+    loaded, deferred, plain = decode_image(DATA), decode_image(DATA), Image.fromarray(expected)
+    loaded.load()
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    monkeypatch.setenv("FASTVISION_MAX_PIXELS", "40000")
+    assert_same(loaded.crop((0, 0, 200, 150)), expected[:150, :200])
+    assert_same(loaded.transpose(0).convert("RGBA").crop((0, 0, 200, 150)).convert("RGB"), expected[:150, :2:-1])
+    assert_same(deferred.crop((-1, 0, 200, 150)).crop((1, 0, 201, 150)), expected[:150, :200])
+    assert_same(F.center_crop(plain, (155, 201)), expected[1:-1, 1:-1])
+    with pytest.raises(Image.DecompressionBombError, match="FASTVISION_MAX_PIXELS"):
+        loaded.crop((0, 0, 300, 300))
+
+
+def test_the_passes_of_a_resize_are_in_the_installed_pillows_order():
+    """Pillow 11, 12.2 and 13 each choose differently for some of these."""
+    for size, target in ((3, 400), (2, 90)), ((40, 300), (33, 50)), ((300, 40), (50, 33)), ((50, 50), (70, 9)):
+        assert_same(defer(noise(*size)).resize(target), noise(*size).resize(target))

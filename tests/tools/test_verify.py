@@ -2,11 +2,14 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+from fastvision import transforms
 from fastvision.cli import main
-from fastvision.image import geometry
+from fastvision.image import geometry, gpu
 from fastvision.tools.pipelines import RECIPES
+from tests.pictures import photograph
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -67,3 +70,42 @@ def test_differences_are_reported(command, image_folder, tmp_path, capfd):
 def test_a_wrong_recipe(image_folder, recipe, message):
     with pytest.raises(SystemExit, match=message):
         main(["verify", str(image_folder), "--recipe", recipe])
+
+
+def test_another_sequence_of_draws_is_reported_even_if_the_pixels_agree(command, image_folder, monkeypatch):
+    crop = transforms.CenterCrop.forward
+    monkeypatch.setattr(transforms.CenterCrop, "forward", lambda *args: [torch.rand(1), crop(*args)][1])
+    status, result = command("verify", image_folder, "--recipe", "validation", "--samples", 3)
+    assert (status, result["identical"], len(result["draw_differences"])) == (3, 3, 3)
+
+
+def test_a_flat_folder_of_phone_photographs_with_several_views(command, tmp_path, monkeypatch):
+    tags = Image.Exif()
+    tags[274] = 6
+    (tmp_path / "photos").mkdir()
+    photograph(90, 60).save(tmp_path / "photos" / "a.jpg", exif=tags)
+    (tmp_path / "views.py").write_text(
+        """from fastvision import transforms as T
+def upright_only(image):
+    assert image.size == (60, 90)
+    return image
+steps = T.Compose([upright_only, T.MultiView([T.RandomCrop(9), T.RandomCrop(20)])])"""
+    )
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    arguments = "verify", tmp_path / "photos", "--transform", f"{tmp_path}/views.py:steps"
+    status, result = command(*arguments, "--apply-exif-orientation")
+    assert (status, result["identical"]) == (0, 1)
+    assert "AssertionError" in command(*arguments)[1]["failures"][0]
+
+
+@pytest.mark.parametrize("recipe", ["randaugment", "simclr"])
+def test_a_device_is_compared_with_the_cpu(command, image_folder, recipe, monkeypatch):
+    """On "cpu" the GPU's kernels run as loops."""
+    arguments = "verify", image_folder, "--recipe", recipe, "--samples", 3, "--device", "cpu"
+    status, result = command(*arguments)
+    assert (status, result["rendered_on_device"]) == (0, 3), result
+    render = gpu.Renderer.render_now
+    monkeypatch.setattr(gpu.Renderer, "render_now", lambda *args: [tensor + 1e-3 for tensor in render(*args)])
+    status, result = command(*arguments)
+    assert (status, len(result["device_differences"])) == (3, 3)

@@ -218,3 +218,16 @@ def test_integer_interpolations_are_pillows():
     image = noise(40, 40)
     assert_same(ours.resize(image, 17, 2), theirs.resize(image, 17, BILINEAR))
     assert_same(ours.resize(image, 17, 3), theirs.resize(image, 17, BICUBIC))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_info_is_kept_and_dropped_as_by_torchvision(mode):
+    """A later `exif_transpose` would otherwise turn only one of the two."""
+    image = photograph(30, 20).convert(mode)
+    image.info = {"exif": b"Exif\0\0", "transparency": (1, 2, 3) if mode == "RGB" else 7}
+    elastic = "elastic_transform", torch.zeros(1, 20, 30, 2)
+    for name, *arguments in [*EXACT, *WITHIN_ONE, elastic, ("to_grayscale", 3), ("center_crop", 9)]:
+        expected = getattr(theirs, name)(image, *arguments).info
+        for form in (image, defer(image)):
+            assert getattr(ours, name)(form, *arguments).info == expected, (name, arguments)
+            assert len(form.info) == 2

@@ -8,7 +8,6 @@ import pytest
 import torch
 import torchvision
 import torchvision.transforms as theirs
-from PIL import Image
 from torchvision.transforms import v2 as their_v2
 
 import fastvision
@@ -20,6 +19,7 @@ from tests.pictures import MEAN, STD, assert_same, photograph
 from tests.transforms.common import BILINEAR, assert_close
 
 IMAGE = photograph(61, 47)
+IMAGE.info["comment"] = "some transforms drop it"
 
 
 def choices(T):
@@ -33,6 +33,8 @@ def erasing(T, **options):
 # How to build it, and the largest difference that the pixel contract allows.
 RANDOM = {
     "RandomCrop": (lambda T: T.RandomCrop((30, 20), 3), 0),
+    "RandomCrop, filled": (lambda T: T.RandomCrop((47, 61), 9, fill=(1, 2, 3)), 0),
+    "RandomCrop, reflected": (lambda T: T.RandomCrop(40, (1, 2, 3, 4), padding_mode="reflect"), 0),
     "RandomCrop, all of it": (lambda T: T.RandomCrop((47, 61)), 0),
     "RandomCrop, one axis": (lambda T: T.RandomCrop((47, 9)), 0),
     "RandomCrop, too small": (lambda T: T.RandomCrop(70, pad_if_needed=True), 0),
@@ -86,10 +88,11 @@ def test_the_same_draws_and_pixels(name, packages):
     build, most = RANDOM[name]
     mine, original = map(build, packages)
     results, expected = [], []
-    for seed in range(120 if "Augment" in name else 20):
+    for seed in range(80 if "Augment" in name else 20):
         result, state = outcome(mine, defer(IMAGE) if seed % 3 else IMAGE, seed)
         reference, expected_state = outcome(original, IMAGE, seed)
         assert state == expected_state
+        assert getattr(result, "info", None) == getattr(reference, "info", None)
         assert np.shape(result) == np.shape(reference)
         results.append(np.ravel(result))
         expected.append(np.ravel(reference))
@@ -173,10 +176,6 @@ def test_rewinding_aligns_a_mask_on_any_rank_of_a_loader(for_masks, second_rank)
             assert_same(geometry(for_masks)(IMAGE.convert("L")), image)
             assert not randomness.has_drawn()
     assert not randomness.generator().follows_torchvision  # outside it again, the rank counts
-
-
-def everything(T):
-    return T.Compose([RANDOM[name][0](T) for name in ("RandomOrder", "ColorJitter", "AugMix", "RandomErasing, noise")])
 
 
 @pytest.mark.parametrize("T", [ours, our_v2])

@@ -9,22 +9,26 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2 as theirs
 
+from fastvision import transforms as v1
 from fastvision.image import decode_image, jpeg
 from fastvision.transforms import v2 as ours
 from tests.pictures import MEAN, STD, assert_same, encoded, photograph
 from tests.transforms.common import PICTURES, assert_close
 
+# Without AVX2, torchvision resizes bilinearly in floats.
+RESIZED = int(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"))
+
 # A transform, its arguments, and the largest difference for a tensor.
 STEPS = [
-    ("Resize", (37,), 1),
-    ("Resize", ((90, 20), "bicubic"), 2),
+    ("Resize", (37,), RESIZED),
+    ("Resize", ((90, 20), "bicubic"), 0),
     ("Resize", (37, "nearest"), 0),
     ("Resize", (37, "bilinear", None, False), 0),
     ("Resize", (None, "bilinear", 30), 0),
-    ("RandomResizedCrop", (40,), 1),
-    ("RandomResize", (20, 90), 1),
-    ("RandomShortestSize", ([30, 50],), 1),
-    ("ScaleJitter", ((50, 50),), 1),
+    ("RandomResizedCrop", (40,), RESIZED),
+    ("RandomResize", (20, 90), RESIZED),
+    ("RandomShortestSize", ([30, 50],), RESIZED),
+    ("ScaleJitter", ((50, 50),), RESIZED),
     ("CenterCrop", (100,), 0),
     ("RandomCrop", (80, 3, True, 9), 0),
     ("Pad", (4, 0, "reflect"), 0),
@@ -179,3 +183,76 @@ def test_gradients_flow():
     tensor = torch.rand(3, 9, 9, requires_grad=True)
     ours.Compose([ours.GaussianBlur(3), ours.Normalize(MEAN, STD)])(tensor).sum().backward()
     assert tensor.grad.min() > 0
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_resizing_a_tensor_whose_results_lie_between_two_levels(mode):
+    y, x = torch.meshgrid(torch.arange(150), torch.arange(150), indexing="ij")
+    for period in (1, 2, 4):
+        board = ((y // period + x // period) % 2 * 255).byte().expand(3, -1, -1).contiguous()
+        for size in ([side, 200 - side] for side in range(4, 200, 9)):
+            mine, original = (T.functional.resize(board, size, mode) for T in (ours, theirs))
+            assert_close(mine, original, most=RESIZED, mean=0.3)
+
+
+@pytest.mark.parametrize("fill", [None, 0, (9, 200, 77)])
+def test_nearest_warps_of_tensors_in_the_automatic_augmentations(fill):
+    def build(T):
+        return T.Compose([T.ToImage(), T.TrivialAugmentWide(11, fill=fill)])
+
+    for seed in range(100):
+        assert_same(*both(build, PICTURES["noise"], seed))
+
+
+ON_ARRAYS = [
+    lambda T: T.Resize(32),
+    lambda T: T.Compose([T.RandomResizedCrop(20), T.RandomHorizontalFlip(), T.ColorJitter(0.4, 0.4)]),
+    lambda T: T.RandAugment(),
+    lambda T: T.RandomErasing(1, value=9),
+    lambda T: T.RandomChannelPermutation(),
+    lambda T: T.FiveCrop(9),
+]
+
+
+@pytest.mark.parametrize("build", ON_ARRAYS)
+def test_a_lone_array_is_transformed_and_one_among_others_is_not_skipped(build):
+    image = PICTURES["photograph"]
+    torch.manual_seed(0)
+    result = build(ours)(np.array(image))
+    torch.manual_seed(0)
+    assert_same(np.array(result), np.array(build(theirs)(image)))
+    assert isinstance(result[0] if type(result) is tuple else result, np.ndarray)
+    mask = tv_tensors.Mask(torch.zeros(image.size[::-1]))
+    for sample in ((np.array(image), 3), {"image": np.array(image), "mask": mask}):
+        with pytest.raises(TypeError, match="ToImage"):
+            build(ours)(sample)
+
+
+def test_arrays_of_floats_and_arrays_beside_an_image():
+    array = np.array(PICTURES["noise"])
+    result = ours.Compose([ours.ToDtype(torch.float32, scale=True), ours.Normalize(MEAN, STD), ours.CenterCrop(9)])(
+        array
+    )
+    expected = theirs.Compose(
+        [theirs.ToImage(), theirs.ToDtype(torch.float32, scale=True), theirs.Normalize(MEAN, STD)]
+    )
+    assert_same(result, theirs.CenterCrop(9)(expected(array)).permute(1, 2, 0))
+    assert ours.Resize(9)({"extra": array, "image": PICTURES["noise"]})["extra"] is array
+
+
+def test_torchvision_never_sees_our_interpolation_mode(monkeypatch):
+    """An older one refuses strings, which the members of our enum are."""
+    check = theirs.functional._geometry._check_interpolation
+
+    def strict(interpolation):
+        assert not isinstance(interpolation, str)
+        return check(interpolation)
+
+    monkeypatch.setattr(theirs.functional._geometry, "_check_interpolation", strict)
+    floats, mine, stock = torch.rand(3, 20, 20), v1.InterpolationMode.BILINEAR, theirs.InterpolationMode.BILINEAR
+    for name, arguments in ("Resize", (9,)), ("RandomRotation", ((5, 5),)):
+        expected = getattr(theirs, name)(*arguments, stock)(floats)
+        assert_same(getattr(ours, name)(*arguments, mine)(floats), expected)
+        assert_same(getattr(ours, name)(*arguments, interpolation=mine)(floats), expected)
+    assert ours.RandAugment(interpolation=mine).interpolation is stock
+    assert_same(ours.functional.resize(floats, [9], mine), theirs.functional.resize(floats, [9], stock))

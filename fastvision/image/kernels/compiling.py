@@ -3,6 +3,7 @@
 This file holds every use of Numba's private names.
 """
 
+
 import functools
 import os
 import pickle
@@ -127,11 +128,10 @@ def kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., 
     return lambda function: Kernel(function, argument_types, nogil)
 
 
-lazy_kernel = kernel
-
-
 class _PartLibrary(JITCodeLibrary):
     """Code that only runs inside kernels. Optimising it and making machine code here too would double their time."""
+
+    _final_module: Any
 
     def _optimize_final_module(self) -> None:
         pass

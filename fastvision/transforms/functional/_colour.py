@@ -23,7 +23,12 @@ _INVERTED = 255 - _LEVELS
 
 
 def adjust_brightness(img: ImageT, brightness_factor: float) -> ImageT:
-    """0 gives black, and 1 the image itself."""
+    """Multiplies the levels by a factor.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        brightness_factor: 0 gives black, 1 changes nothing, and 2 doubles each level.
+    """
     if not isinstance(img, Image.Image):
         return on_others(adjust_brightness, img, brightness_factor)
     adjusted = without_info(operations.adjusted(img, BRIGHTNESS, as_float("brightness_factor", brightness_factor)))
@@ -31,7 +36,12 @@ def adjust_brightness(img: ImageT, brightness_factor: float) -> ImageT:
 
 
 def adjust_contrast(img: ImageT, contrast_factor: float) -> ImageT:
-    """0 gives the image's mean grey, and 1 the image itself."""
+    """Moves the levels towards or away from the image's mean grey.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        contrast_factor: 0 gives the image's mean grey, 1 changes nothing, and 2 doubles the distance from it.
+    """
     if not isinstance(img, Image.Image):
         return on_others(adjust_contrast, img, contrast_factor)
     adjusted = without_info(operations.adjusted(img, CONTRAST, as_float("contrast_factor", contrast_factor)))
@@ -39,7 +49,12 @@ def adjust_contrast(img: ImageT, contrast_factor: float) -> ImageT:
 
 
 def adjust_saturation(img: ImageT, saturation_factor: float) -> ImageT:
-    """0 gives a grey image, and 1 the image itself."""
+    """Moves each pixel towards or away from its own grey.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        saturation_factor: 0 gives a grey image, 1 changes nothing, and 2 doubles the colour.
+    """
     if not isinstance(img, Image.Image):
         return on_others(adjust_saturation, img, saturation_factor)
     adjusted = operations.adjusted(img, SATURATION, as_float("saturation_factor", saturation_factor))
@@ -47,7 +62,12 @@ def adjust_saturation(img: ImageT, saturation_factor: float) -> ImageT:
 
 
 def adjust_hue(img: ImageT, hue_factor: float) -> ImageT:
-    """Turns the hue by -0.5 to 0.5 of the colour circle."""
+    """Turns the hue around the colour circle.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        hue_factor: A share of the colour circle, from -0.5 to 0.5.
+    """
     if not isinstance(img, Image.Image):
         return on_others(adjust_hue, img, hue_factor)
     if not -0.5 <= hue_factor <= 0.5:
@@ -74,7 +94,13 @@ def jittered(img: Any, order: Sequence[int], factors: Sequence[float | None]) ->
 
 
 def adjust_gamma(img: ImageT, gamma: float, gain: float = 1) -> ImageT:
-    """255 * gain * (level / 255) ** gamma"""
+    """Computes 255 * gain * (level / 255) ** gamma.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        gamma: The exponent. Above 1 darkens the image, and below 1 lightens it.
+        gain: A factor for the result.
+    """
     if not isinstance(img, Image.Image):
         return on_others(adjust_gamma, img, gamma, gain)
     if gamma < 0:
@@ -90,6 +116,12 @@ def check_grey_channels(num_output_channels: int) -> None:
 
 
 def rgb_to_grayscale(img: ImageT, num_output_channels: int = 1) -> ImageT:
+    """Makes the image grey.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        num_output_channels: 1, or 3 for equal red, green and blue.
+    """
     if not isinstance(img, Image.Image):
         return on_others(rgb_to_grayscale, img, num_output_channels)
     check_grey_channels(num_output_channels)
@@ -99,12 +131,23 @@ def rgb_to_grayscale(img: ImageT, num_output_channels: int = 1) -> ImageT:
 
 
 def to_grayscale(img: ImageT, num_output_channels: int = 1) -> ImageT:
+    """Makes the image grey, as `rgb_to_grayscale` does, but takes no tensor.
+
+    Args:
+        img: A PIL image or a channels-last array.
+        num_output_channels: 1, or 3 for equal red, green and blue.
+    """
     if is_tensor(img):
         raise TypeError("to_grayscale takes no tensor. Use rgb_to_grayscale.")
     return rgb_to_grayscale(img, num_output_channels)
 
 
 def invert(img: ImageT) -> ImageT:
+    """Turns each level into its opposite.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     if not isinstance(img, Image.Image):
         return on_others(invert, img)
     return operations.looked_up(img, _INVERTED) or ImageOps.invert(img)
@@ -125,7 +168,12 @@ def _posterizing_table(bits: int) -> Pixels:
 
 
 def posterize(img: ImageT, bits: int) -> ImageT:
-    """Keeps each level's highest `bits` bits."""
+    """Keeps only each level's highest bits.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        bits: How many bits to keep, up to 8.
+    """
     if not isinstance(img, Image.Image):
         return on_others(posterize, img, bits)
     table = _posterizing_table(bits)
@@ -140,7 +188,12 @@ def _solarizing_table(threshold: float) -> Pixels:
 
 
 def solarize(img: ImageT, threshold: float) -> ImageT:
-    """Inverts the levels from `threshold` up."""
+    """Inverts the levels from a threshold up.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        threshold: The lowest level that is inverted.
+    """
     if not isinstance(img, Image.Image):
         return on_others(solarize, img, threshold)
     limit = as_float("threshold", threshold)
@@ -149,14 +202,22 @@ def solarize(img: ImageT, threshold: float) -> ImageT:
 
 
 def autocontrast(img: ImageT) -> ImageT:
-    """Stretches each channel to the full range."""
+    """Stretches each channel to the full range.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     if not isinstance(img, Image.Image):
         return on_others(autocontrast, img)
     return operations.stretched(img) or ImageOps.autocontrast(img)
 
 
 def equalize(img: ImageT) -> ImageT:
-    """Flattens each channel's histogram."""
+    """Flattens each channel's histogram.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     if not isinstance(img, Image.Image):
         return on_others(equalize, img)
     return operations.equalized(img) or ImageOps.equalize(img)

@@ -38,13 +38,21 @@ def deferred_levels(pic: object, tensor_type: type | None = None) -> DeferredTen
 
 
 def to_tensor(pic: Image.Image | np.ndarray) -> "torch.Tensor":
-    """Makes a channels x height x width tensor. 8-bit levels become 0 to 1; other types keep their values."""
+    """Makes a channels x height x width tensor. 8-bit levels become 0 to 1; other types keep their values.
+
+    Args:
+        pic: A PIL image or a channels-last array.
+    """
     deferred = deferred_tensor(pic)
     return with_torchvision("to_tensor", pic) if deferred is None else deferred.result()
 
 
 def to_array(pic: Image.Image | np.ndarray) -> np.ndarray:
-    """Makes a height x width x channels float32 array. 8-bit levels become 0 to 1; other types keep their values."""
+    """Makes a height x width x channels float32 array. 8-bit levels become 0 to 1; other types keep their values.
+
+    Args:
+        pic: A PIL image or a channels-last array.
+    """
     if plan := arrays.plan_of(pic):
         return DeferredTensor(plan, is_tensor=False).array()
     if not (isinstance(pic, Image.Image) or is_array(pic)):
@@ -55,7 +63,11 @@ def to_array(pic: Image.Image | np.ndarray) -> np.ndarray:
 
 
 def pil_to_tensor(pic: Image.Image | np.ndarray) -> "torch.Tensor":
-    """Makes a channels x height x width tensor of the image's own type."""
+    """Makes a channels x height x width tensor of the image's own type.
+
+    Args:
+        pic: A PIL image or a channels-last array.
+    """
     if deferred := deferred_levels(pic):
         return deferred.result()
     if not (isinstance(pic, Image.Image) or is_array(pic)):
@@ -64,7 +76,12 @@ def pil_to_tensor(pic: Image.Image | np.ndarray) -> "torch.Tensor":
 
 
 def to_pil_image(pic: "torch.Tensor | np.ndarray", mode: str | None = None) -> Image.Image:
-    """From a channels-first tensor or a channels-last array. Floats are taken to lie in 0 to 1."""
+    """Makes a PIL image. Floats are taken to lie in 0 to 1.
+
+    Args:
+        pic: A channels-first tensor or a channels-last array.
+        mode: Pillow's mode for the result. By default it follows the channels and the type.
+    """
     array: Any = pic
     if is_tensor(array) and array.dtype in (require("torch").uint8, require("torch").float32):
         array = array.numpy(force=True)
@@ -80,7 +97,12 @@ def to_pil_image(pic: "torch.Tensor | np.ndarray", mode: str | None = None) -> I
 
 
 def convert_image_dtype(image: ImageT, dtype: "torch.dtype | None" = None) -> ImageT:
-    """Rescales between integer ranges, and 0 to 1 for floats. `dtype` is torch's, by default float32."""
+    """Converts to another type, rescaling between the ranges of integers, and 0 to 1 for floats.
+
+    Args:
+        image: A tensor or a channels-last array.
+        dtype: torch's type for the result. By default it is float32.
+    """
     torch = require("torch")
     dtype = torch.float32 if dtype is None else dtype
     if isinstance(image, np.ndarray) and is_array(image):
@@ -100,7 +122,14 @@ def pixels_in(tensor: Any) -> Pixels | None:
 
 
 def normalize(tensor: ImageT, mean: Values, std: Values, inplace: bool = False) -> ImageT:
-    """(value - mean) / std for each channel of a float tensor (channels first) or array (channels last)."""
+    """Computes (value - mean) / std for each channel.
+
+    Args:
+        tensor: A channels-first float tensor, or a channels-last float array.
+        mean: One number for each channel.
+        std: One standard deviation for each channel. None of them may be zero.
+        inplace: Whether to change the input instead of a copy.
+    """
     if isinstance(tensor, np.ndarray):
         return _normalize_array(tensor, mean, std, inplace)
     if not is_tensor(tensor):
@@ -121,8 +150,9 @@ def _normalize_tensor(tensor: Any, mean: Values, std: Values, inplace: bool) -> 
 def is_readable(tensor: Any) -> bool:
     """Whether a kernel of ours may read the `tensor`. Autograd, tracers, compilers and vmap cannot see through one."""
     torch = require("torch")
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or not torch._C._has_storage(tensor)
-    return tensor.is_cpu and not (is_traced or tensor.requires_grad)
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or tensor.requires_grad:
+        return False
+    return tensor.is_cpu and torch._C._has_storage(tensor)  # nothing public tells vmap's tensors
 
 
 def _normalize_array(array: np.ndarray, mean: Values, std: Values, inplace: bool) -> np.ndarray:

@@ -60,7 +60,13 @@ def _blur_array(_: Function, array: np.ndarray, kernel_size: Size, sigma: Any) -
 
 
 def gaussian_blur(img: ImageT, kernel_size: Size, sigma: Sequence[float] | float | None = None) -> ImageT:
-    """Sizes and sigmas are across, then down. The image is reflected at its edges."""
+    """Blurs. The image is reflected at its edges.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        kernel_size: An odd width of the kernel, or (across, down).
+        sigma: The standard deviation, or (across, down). By default it follows `kernel_size`.
+    """
     if not isinstance(img, Image.Image):
         return on_others(gaussian_blur, img, kernel_size, sigma, other_arrays=_blur_array)
     if img.mode in ("1", "P", "PA"):
@@ -72,7 +78,12 @@ def gaussian_blur(img: ImageT, kernel_size: Size, sigma: Sequence[float] | float
 
 
 def adjust_sharpness(img: ImageT, sharpness_factor: float) -> ImageT:
-    """0 smooths, 1 gives the image itself, and 2 sharpens."""
+    """Smooths or sharpens.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        sharpness_factor: 0 smooths, 1 changes nothing, and 2 sharpens.
+    """
     if not isinstance(img, Image.Image):
         return on_others(adjust_sharpness, img, sharpness_factor)
     sharpened = operations.sharpened(img, as_float("sharpness_factor", sharpness_factor))
@@ -82,7 +93,17 @@ def adjust_sharpness(img: ImageT, sharpness_factor: float) -> ImageT:
 def erase(
     img: ImageT, i: int, j: int, h: int, w: int, v: "float | np.ndarray | Tensor", inplace: bool = False
 ) -> ImageT:
-    """Sets the box at top `i` and left `j` to `v`: a number, or values laid out as in a tensor, channels first."""
+    """Overwrites a box.
+
+    Args:
+        img: A channels-first tensor or a channels-last array.
+        i: The box's first row.
+        j: The box's first column.
+        h: The box's height.
+        w: The box's width.
+        v: A number, or values laid out as in a tensor, channels first.
+        inplace: Whether to change the input instead of a copy.
+    """
     if is_tensor(img):
         tensor: Any = img
         tensor = tensor if inplace else tensor.clone()

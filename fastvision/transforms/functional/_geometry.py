@@ -53,7 +53,15 @@ def resize(
     max_size: int | None = None,
     antialias: bool | None = True,
 ) -> ImageT:
-    """`size` is (height, width), or the shorter side. As in torchvision, only tensors can go without antialiasing."""
+    """Resizes to (height, width), or to a given shorter side.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        size: The shorter side, or (height, width).
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        max_size: A limit on the longer side, if `size` is the shorter one.
+        antialias: Whether a tensor is smoothed as it shrinks. Images and arrays always are.
+    """
     if not isinstance(img, Image.Image):
         return on_others(resize, img, size, interpolation, max_size, antialias, other_arrays=each_channel)
     filter_code = _arguments.pillow_filter(interpolation)
@@ -75,22 +83,34 @@ def _crop_array(_: Function, array: np.ndarray, top: int, left: int, height: int
 
 
 def crop(img: ImageT, top: int, left: int, height: int, width: int) -> ImageT:
-    """What lies outside the image is zero."""
+    """Crops a box. What lies outside the image is zero.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        top: The box's first row.
+        left: The box's first column.
+        height: The box's height.
+        width: The box's width.
+    """
     if not isinstance(img, Image.Image):
         return on_others(crop, img, top, left, height, width, other_arrays=_crop_array)
     return under_our_limit(img).crop((left, top, left + width, top + height))
 
 
 def center_crop(img: ImageT, output_size: Size) -> ImageT:
-    """A smaller image is padded with zeros."""
+    """Crops the middle of the image, which is padded with zeros if it is smaller.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        output_size: (height, width), or one number for a square.
+    """
     _, height, width = get_dimensions(img)
     crop_height, crop_width = _arguments.pair("output_size", output_size)
-    top, left = (
-        round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in (height - crop_height, width - crop_width)
-    )
     if crop_height > height or crop_width > width:
-        img = pad(img, [max(side, 0) for side in (-left, -top, crop_width + left - width, crop_height + top - height)])
-    return crop(img, max(top, 0), max(left, 0), crop_height, crop_width)
+        across, down = max(crop_width - width, 0), max(crop_height - height, 0)
+        img = pad(img, [across // 2, down // 2, across - across // 2, down - down // 2])
+        height, width = height + down, width + across
+    return crop(img, round((height - crop_height) / 2), round((width - crop_width) / 2), crop_height, crop_width)
 
 
 def resized_crop(
@@ -103,15 +123,39 @@ def resized_crop(
     interpolation: Interpolation = InterpolationMode.BILINEAR,
     antialias: bool | None = True,
 ) -> ImageT:
-    if antialias and isinstance(img, DeferredImage) and type(size) is tuple and len(size) == 2:
+    """Crops a box, and resizes it.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        top: The box's first row.
+        left: The box's first column.
+        height: The box's height.
+        width: The box's width.
+        size: The shorter side, or (height, width).
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        antialias: Whether a tensor is smoothed as it shrinks. Images and arrays always are.
+    """
+    if antialias and isinstance(img, DeferredImage) and isinstance(size, (tuple, list)) and len(size) == 2:
         box = left, top, left + width, top + height
         if resized := operations.resized_crop(img, box, (size[1], size[0]), _arguments.pillow_filter(interpolation)):
             return resized
     return resize(crop(img, top, left, height, width), size, interpolation, None, antialias)
 
 
+def padded_crop(img: DeferredImage, left: int, top: int, size: Sequence[int], fill: Fill) -> DeferredImage:
+    """`pad` with a constant `fill`, then `crop` to `size`. `left` and `top` count from the corner of `img` itself."""
+    cropped = operations.padded_crop(img, left, top, (size[1], size[0]), pillow_fill(fill, img))
+    cropped.info = {}
+    return cropped
+
+
 def five_crop(img: ImageT, size: Size) -> tuple[ImageT, ...]:
-    """The four corners, then the centre."""
+    """Returns the four corners, then the centre.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        size: (height, width), or one number for a square.
+    """
     _, height, width = get_dimensions(img)
     crop_height, crop_width = _arguments.pair("size", size)
     if crop_height > height or crop_width > width:
@@ -121,7 +165,13 @@ def five_crop(img: ImageT, size: Size) -> tuple[ImageT, ...]:
 
 
 def ten_crop(img: ImageT, size: Size, vertical_flip: bool = False) -> tuple[ImageT, ...]:
-    """`five_crop` of the image, then of its mirror image."""
+    """Returns `five_crop` of the image, then of its mirror image.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        size: (height, width), or one number for a square.
+        vertical_flip: Whether the second five come from the image turned upside down, instead of mirrored.
+    """
     render_all(img)
     mirrored = (vflip if vertical_flip else hflip)(img)
     render_all(mirrored)  # once, not for each crop
@@ -143,7 +193,15 @@ def _pad_array(
 
 
 def pad(img: ImageT, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> ImageT:
-    """`padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). Negative ones crop."""
+    """Adds a border. A negative one crops.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        padding: One number, (left and right, top and bottom), or (left, top, right, bottom).
+        fill: The colour of the border: a number, or one for each channel.
+        padding_mode: "constant" for `fill`, "edge" to repeat the last pixel, or "reflect" or "symmetric" to mirror the
+            image without or with that pixel.
+    """
     if not isinstance(img, Image.Image):
         return on_others(pad, img, padding, fill, padding_mode, other_arrays=_pad_array)
     borders = _arguments.borders(padding, padding_mode)
@@ -158,12 +216,22 @@ def pad(img: ImageT, padding: Size, fill: Fill = 0, padding_mode: str = "constan
 
 
 def hflip(img: ImageT) -> ImageT:
+    """Mirrors left to right.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     if not isinstance(img, Image.Image):
         return on_others(hflip, img, other_arrays=lambda _, array: array[:, ::-1].copy())
     return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
 def vflip(img: ImageT) -> ImageT:
+    """Turns upside down.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     if not isinstance(img, Image.Image):
         return on_others(vflip, img, other_arrays=lambda _, array: array[::-1].copy())
     return img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)

@@ -111,7 +111,11 @@ def pillow_fill(fill: Fill, img: Image.Image) -> Any:
 
 
 def get_dimensions(img: ImageLike) -> list[int]:
-    """Returns [channels, height, width]."""
+    """Returns [channels, height, width].
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     if isinstance(img, Image.Image):
         width, height = img.size
         return [3 if img.mode == "RGB" else len(img.getbands()), height, width]
@@ -123,10 +127,18 @@ def get_dimensions(img: ImageLike) -> list[int]:
 
 
 def get_image_size(img: ImageLike) -> list[int]:
-    """Returns [width, height]."""
+    """Returns [width, height].
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     return get_dimensions(img)[:0:-1]
 
 
 def get_image_num_channels(img: ImageLike) -> int:
-    """Returns the number of channels."""
+    """Returns the number of channels.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+    """
     return get_dimensions(img)[0]

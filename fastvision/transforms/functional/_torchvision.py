@@ -1,8 +1,8 @@
 """torchvision's v1 functions, for tensors, without the two seconds that importing its package takes.
 
-That time goes to its models and operators. A worker would spend it in each epoch, whenever a pipeline first gives one of
-our functions a tensor. So unless the program has imported torchvision, only the few files that hold the functions are
-loaded, under a name of ours, in a few milliseconds.
+That time goes to its models and operators. A worker would spend it in each epoch, whenever a pipeline first gives one
+of our functions a tensor. So unless the program has imported torchvision, only the few files that hold the functions
+are loaded, under a name of ours, in a few milliseconds.
 """
 
 import functools

@@ -77,7 +77,16 @@ def rotate(
     center: Sequence[float] | None = None,
     fill: Fill = None,
 ) -> ImageT:
-    """By degrees anticlockwise, about `center` (x, y), which is by default the middle."""
+    """Rotates about a point.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        angle: In degrees, anticlockwise.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        expand: Whether the result grows to hold the whole rotated image.
+        center: The (x, y) that stays in place. By default it is the middle.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
     if not isinstance(img, Image.Image):
         return on_others(rotate, img, angle, interpolation, expand, center, fill, other_arrays=each_channel)
     filter_code = warp_filter(interpolation)
@@ -110,7 +119,18 @@ def affine(
     fill: Fill = None,
     center: Sequence[float] | None = None,
 ) -> ImageT:
-    """`angle` is in degrees clockwise. `shear` is in degrees along x, or along x and y."""
+    """Rotates, shifts, scales and shears, keeping the size.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        angle: In degrees, clockwise.
+        translate: The shift across and down, in pixels.
+        scale: The factor by which the image grows.
+        shear: In degrees: along x, or (along x, along y).
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+        center: The (x, y) that stays in place. By default it is the middle.
+    """
     if not isinstance(img, Image.Image):
         return on_others(
             affine, img, angle, translate, scale, shear, interpolation, fill, center, other_arrays=each_channel
@@ -139,7 +159,15 @@ def perspective(
     interpolation: Interpolation = InterpolationMode.BILINEAR,
     fill: Fill = None,
 ) -> ImageT:
-    """Moves four (x, y) corners to four others."""
+    """Moves four corners to four others, keeping the size.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        startpoints: The four (x, y) corners in the image, clockwise from the top left.
+        endpoints: Where they go.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
     if not isinstance(img, Image.Image):
         return on_others(perspective, img, startpoints, endpoints, interpolation, fill, other_arrays=each_channel)
     return projected(img, Image.Transform.PERSPECTIVE, _perspective_matrix(startpoints, endpoints), interpolation, fill)
@@ -156,7 +184,14 @@ def elastic_transform(
     interpolation: Interpolation = InterpolationMode.BILINEAR,
     fill: Fill = None,
 ) -> ImageT:
-    """`displacement`, 1 x height x width x 2, says how far right and down each pixel is read; 2 is the whole side."""
+    """Reads each pixel from a displaced position.
+
+    Args:
+        img: A PIL image, a channels-last array, or a channels-first tensor.
+        displacement: 1 x height x width x 2: how far right and down each pixel is read. 2 is the whole side.
+        interpolation: An `InterpolationMode`, or Pillow's code for one.
+        fill: The colour outside the image: a number, or one for each channel.
+    """
     if not isinstance(img, Image.Image):
         return on_others(elastic_transform, img, displacement, interpolation, fill, other_arrays=_elastic_as_tensor)
     if not (is_tensor(displacement) or isinstance(displacement, np.ndarray)):

@@ -9,9 +9,8 @@ from torchvision.transforms import v2
 from fastvision import randomness
 from fastvision.image import DeferredImage
 from fastvision.transforms.v2 import _kernels
-from fastvision.transforms.v2._interpolation import Interpolation
 from fastvision.transforms.v2._base import Accelerated, Deferring, Fill
-from fastvision.transforms.v2._stand_ins import StandIn
+from fastvision.transforms.v2._interpolation import Interpolation
 from fastvision.transforms.v2._stock import AutoAugmentPolicy
 
 _OPERATION_ON_TENSORS = _kernels.for_tensors(_kernels.named_operation)
@@ -54,7 +53,23 @@ class _Automatic(Accelerated):
 
 
 class AutoAugment(_Automatic, Deferring, v2.AutoAugment):
-    """Applies one of the 25 pairs of operations that were learned for a dataset."""
+    """Applies one of the 25 pairs of operations that were learned for a dataset.
+
+    Args:
+        policy: The dataset whose learned operations to use.
+        interpolation: An `InterpolationMode`, its name, or Pillow's code for it.
+        fill: The colour outside the image: a number, or one for each channel. A dict gives one for each class of input,
+            and for "others".
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            policy: AutoAugmentPolicy = AutoAugmentPolicy.IMAGENET,
+            interpolation: Interpolation = "nearest",
+            fill: Fill = None,
+        ) -> None: ...
 
     def _apply_to(self, image: DeferredImage) -> Any:
         random, size = randomness.torch_generator(), image.size
@@ -65,7 +80,27 @@ class AutoAugment(_Automatic, Deferring, v2.AutoAugment):
 
 
 class RandAugment(_Automatic, Deferring, v2.RandAugment):
-    """Applies `num_ops` random operations, all at one magnitude."""
+    """Applies `num_ops` random operations, all at one magnitude.
+
+    Args:
+        num_ops: How many operations to apply.
+        magnitude: Their strength, from 0 to `num_magnitude_bins` - 1.
+        num_magnitude_bins: How many strengths there are.
+        interpolation: An `InterpolationMode`, its name, or Pillow's code for it.
+        fill: The colour outside the image: a number, or one for each channel. A dict gives one for each class of input,
+            and for "others".
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            num_ops: int = 2,
+            magnitude: int = 9,
+            num_magnitude_bins: int = 31,
+            interpolation: Interpolation = "nearest",
+            fill: Fill = None,
+        ) -> None: ...
 
     def _apply_to(self, image: DeferredImage) -> Any:
         size = image.size
@@ -75,11 +110,48 @@ class RandAugment(_Automatic, Deferring, v2.RandAugment):
 
 
 class TrivialAugmentWide(_Automatic, Deferring, v2.TrivialAugmentWide):
-    """Applies one random operation at a random magnitude."""
+    """Applies one random operation at a random magnitude.
+
+    Args:
+        num_magnitude_bins: How many strengths there are.
+        interpolation: An `InterpolationMode`, its name, or Pillow's code for it.
+        fill: The colour outside the image: a number, or one for each channel. A dict gives one for each class of input,
+            and for "others".
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, num_magnitude_bins: int = 31, interpolation: Interpolation = "nearest", fill: Fill = None
+        ) -> None: ...
 
     def _apply_to(self, image: DeferredImage) -> Any:
         return self._apply_named(image, image.size, self._any_name(), self.num_magnitude_bins, None)
 
 
 class AugMix(_Automatic, v2.AugMix):
-    """Mixes the image at random with the results of several chains of random operations on it."""
+    """Mixes the image at random with the results of several chains of random operations on it.
+
+    Args:
+        severity: The greatest strength of an operation, from 1 to 10.
+        mixture_width: How many chains to mix.
+        chain_depth: The operations in each chain. -1 draws 1 to 3.
+        alpha: The concentration of the Dirichlet distributions that the weights come from.
+        all_ops: Whether to include brightness, contrast, colour and sharpness.
+        interpolation: An `InterpolationMode`, its name, or Pillow's code for it.
+        fill: The colour outside the image: a number, or one for each channel. A dict gives one for each class of input,
+            and for "others".
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            severity: int = 3,
+            mixture_width: int = 3,
+            chain_depth: int = -1,
+            alpha: float = 1.0,
+            all_ops: bool = True,
+            interpolation: Interpolation = "bilinear",
+            fill: Fill = None,
+        ) -> None: ...

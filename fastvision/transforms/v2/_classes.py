@@ -2,12 +2,12 @@
 
 from fastvision.transforms.v2._auto_augment import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from fastvision.transforms.v2._colour import (
+    JPEG,
+    RGB,
     ColorJitter,
     GaussianBlur,
     GaussianNoise,
     Grayscale,
-    JPEG,
-    RGB,
     RandomAdjustSharpness,
     RandomAutocontrast,
     RandomChannelPermutation,
@@ -52,6 +52,8 @@ from fastvision.transforms.v2._geometry import (
 )
 
 __all__ = [
+    "JPEG",
+    "RGB",
     "AugMix",
     "AutoAugment",
     "CenterCrop",
@@ -63,12 +65,10 @@ __all__ = [
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
-    "JPEG",
     "LinearTransformation",
     "Normalize",
     "PILToTensor",
     "Pad",
-    "RGB",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",

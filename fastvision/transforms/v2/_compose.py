@@ -31,21 +31,47 @@ class _Container(Accelerated):
 
 
 class Compose(_Container, v2.Compose):
-    """Applies the transforms in order."""
+    """Applies the transforms in order.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, transforms: Sequence[Callable[..., Any]]) -> None: ...
 
     def _lazily(self, sample: Any, unpack: bool) -> Any:
         return _in_order(self.transforms, sample, unpack)
 
 
 class RandomApply(_Container, v2.RandomApply):
-    """Applies all the transforms with probability `p`, or else none."""
+    """Applies all the transforms with probability `p`, or else none.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+        p: The probability that it is applied.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, transforms: Sequence[Callable[..., Any]] | torch.nn.ModuleList, p: float = 0.5) -> None: ...
 
     def _lazily(self, sample: Any, unpack: bool) -> Any:
         return _in_order(self.transforms, sample, unpack) if randomness.torch_generator().chance(self.p) else sample
 
 
 class RandomChoice(_Container, v2.RandomChoice):
-    """Applies one of the transforms, picked with the weights `p` or evenly."""
+    """Applies one of the transforms, picked with the weights `p` or evenly.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+        p: A weight for each transform. By default they are equal.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, transforms: Sequence[Callable[..., Any]], p: Sequence[float] | None = None) -> None: ...
 
     def _lazily(self, sample: Any, unpack: bool) -> Any:
         source = randomness.torch_generator().source
@@ -54,7 +80,15 @@ class RandomChoice(_Container, v2.RandomChoice):
 
 
 class RandomOrder(_Container, v2.RandomOrder):
-    """Applies the transforms in a random order."""
+    """Applies the transforms in a random order.
+
+    Args:
+        transforms: The transforms, or any functions of an image.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, transforms: Sequence[Callable[..., Any]]) -> None: ...
 
     def _lazily(self, sample: Any, unpack: bool) -> Any:
         order = randomness.torch_generator().permutation(len(self.transforms))

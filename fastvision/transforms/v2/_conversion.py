@@ -13,7 +13,6 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from fastvision import randomness
-from fastvision.image import arrays
 from fastvision.image.arrays import DeferredTensor
 from fastvision.transforms import _chaining, _sampling
 from fastvision.transforms import functional as F
@@ -53,10 +52,10 @@ class _Opening(_Fusing):
         leaves, structure = tree_flatten(sample)
         places = [place for place, leaf in enumerate(leaves) if self._may_be_image(leaf)]
         # With several candidates, a pending one would change which of them torchvision picks.
-        if len(places) == 1 and isinstance(leaves[places[0]], Image.Image):
-            if deferred := self._deferred(leaves[places[0]]):
-                leaves[places[0]] = deferred
-                return DeferredSample(leaves, places[0], partial(tree_unflatten, treespec=structure))
+        has_one_image = len(places) == 1 and isinstance(leaves[places[0]], Image.Image)
+        if has_one_image and (deferred := self._deferred(leaves[places[0]])):
+            leaves[places[0]] = deferred
+            return DeferredSample(leaves, places[0], partial(tree_unflatten, treespec=structure))
         return self._eagerly(sample)
 
     def _may_be_image(self, leaf: Any) -> bool:
@@ -65,6 +64,10 @@ class _Opening(_Fusing):
 
 class ToImage(_Opening, v2.ToImage):
     """Makes a `tv_tensors.Image` of a PIL image, a channels-last array or a tensor, without scaling its values."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self) -> None: ...
 
     _makes_plain_tensors = False
 
@@ -77,6 +80,10 @@ class ToImage(_Opening, v2.ToImage):
 
 class PILToTensor(_Opening, v2.PILToTensor):
     """Makes a channels x height x width tensor of a PIL image, or of a lone array, without scaling its values."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self) -> None: ...
 
     def _deferred(self, image: Image.Image) -> DeferredTensor | None:
         return deferred_levels(image)
@@ -93,6 +100,10 @@ class PILToTensor(_Opening, v2.PILToTensor):
 
 class ToTensor(_Opening, v2.ToTensor):
     """Makes a channels x height x width float tensor, in 0 to 1 for 8-bit images. torchvision has deprecated it."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self) -> None: ...
 
     def _deferred(self, image: Image.Image) -> DeferredTensor | None:
         return deferred_tensor(image)
@@ -120,8 +131,9 @@ class _Extending(_Fusing):
             if self._takes_sample(sample) and (image := self._extended(sample.image)):
                 leaves = [self._beside(leaf) for leaf in sample.with_image(image)]
                 return DeferredSample(leaves, sample.place, sample.rebuild)
-        elif (image := _chaining.extensible(sample, self.inplace)) and image.is_tensor:
-            if extended := self._extended(image):
+        elif image := _chaining.extensible(sample, self.inplace):
+            extended = self._extended(image) if image.is_tensor else None
+            if extended:
                 return sample if extended is image else extended
         return self._eagerly(_chaining.finished(sample))
 
@@ -136,7 +148,17 @@ def _as_type(image: DeferredTensor, dtype: Any, scale: bool) -> DeferredTensor |
 
 
 class ToDtype(_Extending, v2.ToDtype):
-    """Converts tensors to another type, and on request scales the values of images to its range."""
+    """Converts tensors to another type, and on request scales the values of images to its range.
+
+    Args:
+        dtype: torch's type for images, or a dict of one for each class of input and for "others". None leaves an input
+            as it is.
+        scale: Whether to scale images to the new type's range, which is 0 to 1 for floats.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, dtype: torch.dtype | dict[type | str, torch.dtype | None], scale: bool = False) -> None: ...
 
     def _extended(self, image: DeferredTensor) -> DeferredTensor | None:
         dtype = self.dtype
@@ -146,14 +168,32 @@ class ToDtype(_Extending, v2.ToDtype):
 
 
 class ConvertImageDtype(_Extending, v2.ConvertImageDtype):
-    """Converts images to another type, and scales their values to its range. `ToDtype` has replaced it."""
+    """Converts images to another type, and scales their values to its range. `ToDtype` has replaced it.
+
+    Args:
+        dtype: torch's type for the result.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, dtype: torch.dtype = torch.float32) -> None: ...
 
     def _extended(self, image: DeferredTensor) -> DeferredTensor | None:
         return _as_type(image, self.dtype, scale=True)
 
 
 class Normalize(_Extending, v2.Normalize):
-    """Computes (value - mean) / std for each channel of a float image."""
+    """Computes (value - mean) / std for each channel of a float image.
+
+    Args:
+        mean: One number for each channel.
+        std: One standard deviation for each channel. None of them may be zero.
+        inplace: Whether to change the input instead of a copy.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None: ...
 
     def _extended(self, image: DeferredTensor) -> DeferredTensor | None:
         return image.normalized(self.mean, self.std)
@@ -161,6 +201,10 @@ class Normalize(_Extending, v2.Normalize):
 
 class ToPureTensor(_Extending, v2.ToPureTensor):
     """Makes plain tensors of images, masks, boxes and all other `tv_tensors`."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self) -> None: ...
 
     def _extended(self, image: DeferredTensor) -> DeferredTensor | None:
         return image if image.tensor_type is None else replace(image, tensor_type=None)
@@ -170,7 +214,26 @@ class ToPureTensor(_Extending, v2.ToPureTensor):
 
 
 class RandomErasing(_Extending, v2.RandomErasing):
-    """With probability `p`, overwrites a random box of the image."""
+    """With probability `p`, overwrites a random box of the image.
+
+    Args:
+        p: The probability that it is applied.
+        scale: The least and the greatest share of the image's area.
+        ratio: The least and the greatest ratio of the box's height to its width.
+        value: A number, one for each channel, or "random" for normal noise.
+        inplace: Whether to change the input instead of a copy.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            p: float = 0.5,
+            scale: Sequence[float] = (0.02, 0.33),
+            ratio: Sequence[float] = (0.3, 3.3),
+            value: float | Sequence[float] | str = 0.0,
+            inplace: bool = False,
+        ) -> None: ...
 
     def _takes_sample(self, sample: DeferredSample) -> bool:
         return not any(isinstance(leaf, torch.Tensor) for leaf in sample.leaves)
@@ -186,4 +249,13 @@ class RandomErasing(_Extending, v2.RandomErasing):
 
 
 class LinearTransformation(Accelerated, v2.LinearTransformation):
-    """Computes (values - mean_vector) @ transformation_matrix on the flattened image, as for whitening."""
+    """Computes (values - mean_vector) @ transformation_matrix on the flattened image, as for whitening.
+
+    Args:
+        transformation_matrix: A square matrix, with a row for each value of the image.
+        mean_vector: What to subtract from each value first.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, transformation_matrix: torch.Tensor, mean_vector: torch.Tensor) -> None: ...

@@ -1,4 +1,4 @@
-"""Between the ways to name an interpolation. Older versions of torchvision take only their own enum and Pillow's codes."""
+"""Between the ways to name an interpolation. An older torchvision takes only its own enum and Pillow's codes."""
 
 import functools
 from collections.abc import Callable

@@ -273,6 +273,6 @@ _KERNELS = {
 
 
 def call(functional: Any, stock: Kernel, inpt: Any, *args: Any, **kwargs: Any) -> Any:
-    """`functional(inpt, ...)`, by our kernels if they take it, and else by `stock`, which is torchvision's way to it."""
+    """`functional(inpt, ...)`, by our kernels if they take it, and else by `stock`, torchvision's way to it."""
     kernel, on_tensors = _KERNELS.get(functional, (None, None))
     return run(kernel, on_tensors, stock, inpt, *args, **kwargs)

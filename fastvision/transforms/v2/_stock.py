@@ -2,4 +2,4 @@
 
 from torchvision.transforms.v2 import *  # noqa: F403
 
-del functional  # noqa: F405, F821  # it would hide our module of that name
+del functional  # noqa: F821  # it would hide our module of that name
