@@ -1,6 +1,7 @@
 """A PIL image that computes its pixels only when someone needs them."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -68,6 +69,10 @@ class DeferredImage(LimitedImage):
         if plan.depth > _MAX_DEPTH:
             plan = Held(plan.render())
         return type(self)(plan, read_info or self._info_for_copy())
+
+    def info_after(self, function: Callable[[Image.Image], Image.Image]) -> Callable[[], dict[Any, Any]]:
+        """For `derive`: makes the `info` that Pillow's `function` would give its result."""
+        return functools.partial(_info_after, function, self._info_for_copy(), self._mode)
 
     def _info_for_copy(self) -> Callable[[], dict[Any, Any]]:
         return self._read_info if self._info is None else self._info.copy().copy
@@ -152,7 +157,7 @@ class DeferredImage(LimitedImage):
         if mode == self._mode and not args and not kwargs:
             return self.copy()
         if self.plan and mode in ("L", "RGB") and not (args or kwargs):
-            read_info = functools.partial(_converted_info, self._info_for_copy(), self._mode, mode)
+            read_info = self.info_after(operator.methodcaller("convert", mode))  # it converts a transparent colour
             return self.derive(colour.grey(self.plan, 1 if mode == "L" else 3, self.maths), read_info)
         return super().convert(mode, *args, **kwargs)
 
@@ -197,11 +202,10 @@ class TensorImage(DeferredImage):
     maths = TENSOR
 
 
-def _converted_info(read_info: Callable[[], dict[Any, Any]], mode: str, new_mode: str) -> dict[Any, Any]:
-    """Pillow converts a transparent colour along with the pixels."""
+def _info_after(function: Callable[..., Image.Image], read_info: Callable[[], Any], mode: str) -> dict[Any, Any]:
     pixel = Image.new(mode, (1, 1))
     pixel.info = read_info()
-    return pixel.convert(new_mode).info
+    return function(pixel).info
 
 
 def _is_size(size: Any) -> bool:

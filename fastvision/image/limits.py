@@ -73,6 +73,6 @@ def under_our_limit(image: Image.Image) -> Image.Image:
     if isinstance(image, LimitedImage) or not _worries_pillow(image):
         return image
     image.load()
-    shared = image._new(image.im)  # Pillow has no public way to share pixels
+    shared = image._new(image.im)  # noqa: SLF001  # Pillow has no public way to share pixels
     shared.__class__ = LimitedImage
     return shared

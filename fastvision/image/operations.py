@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fastvision.image import colour, filters, geometry, pillow
 from fastvision.image.deferred import MAX_SIDE, DeferredImage, defer
@@ -64,28 +64,24 @@ def resized_crop(image: Image.Image, box: Box, size: tuple[int, int], filter_cod
     return image.derive(geometry.Resize(geometry.Crop(source, box), size, filter_code, False, image.maths != PILLOW))
 
 
-def padded_crop(image: DeferredImage, left: int, top: int, size: tuple[int, int], fill: Any) -> DeferredImage:
-    """A constant border and then a crop, as one step.
+def on_canvas(image: DeferredImage, corner: tuple[int, int], size: tuple[int, int], fill: Any) -> DeferredImage:
+    """A constant border, with or without a crop after it, as one step.
 
     Args:
         image: It has a plan.
-        left: Of the box, in the image. It may be negative.
-        top: Likewise.
-        size: The width and height of the box.
-        fill: The colour outside the image.
+        corner: Where its top left corner goes. That may lie outside the result.
+        size: The width and height of the result.
+        fill: The colour around the image.
     """
     source: Any = image.plan
-    return image.derive(geometry.Border(source, (-left, -top), size, geometry.clipped_colour(fill)))
+    plan = geometry.Border(source, corner, size, geometry.clipped_colour(fill))
+    return image.derive(plan, image.info_after(ImageOps.expand))
 
 
 @_operation
-def padded(source: Plan, _: int, borders: Box, mode: str, fill: int | tuple[int, ...]) -> Plan | None:
-    """With `borders` in a padding `mode`; those of a constant one have the colour `fill`."""
-    if min(borders) < 0:
-        return None
-    if mode != "constant":
-        return geometry.Extend(source, borders, mode)
-    return geometry.Border(source, borders[:2], geometry.bordered_size(source, borders), geometry.clipped_colour(fill))
+def extended(source: Plan, _: int, borders: Box, mode: str) -> Plan | None:
+    """With `borders` that continue the image, in one of `np.pad`'s `mode`s."""
+    return None if min(borders) < 0 else geometry.Extend(source, borders, mode)
 
 
 @_operation

@@ -36,6 +36,7 @@ def _in_order(steps: Iterable[Any], value: Any) -> Any:
     return value
 
 
+@transform_class
 class Compose(_Container):
     """Applies the transforms in order.
 
@@ -69,6 +70,7 @@ class RandomApply(_Container):
         return f"p={self.p}", *self.transforms
 
 
+@transform_class
 class RandomTransforms(_Container):
     """The base of containers that pick among their transforms.
 
@@ -85,6 +87,7 @@ class RandomTransforms(_Container):
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
 
+@transform_class
 class RandomOrder(RandomTransforms):
     """Applies the transforms in a random order.
 
@@ -129,6 +132,7 @@ class RandomChoice(RandomTransforms):
         return f"{super().__repr__()}(p={self.p})"
 
 
+@transform_class
 class MultiView(_Container):
     """Returns a list of views of one image, one from each transform, as SimCLR and DINO need. torchvision lacks it.
 

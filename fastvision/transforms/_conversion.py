@@ -40,6 +40,7 @@ class ToTensor(_MakesTensors):
         return deferred_tensor(value) or F.to_tensor(_chaining.finished(value))
 
 
+@transform_class
 class ToArray(_Converting):
     """`ToTensor` without torch: makes a height x width x channels float32 array, in 0 to 1 for 8-bit images."""
 

@@ -49,6 +49,7 @@ class _Sized(Transform):
         self.size = _arguments.positive_pair("size", self.size)
 
 
+@transform_class
 class CenterCrop(_Sized):
     """Crops the middle of the image, which is padded with zeros if it is smaller.
 
@@ -60,6 +61,7 @@ class CenterCrop(_Sized):
         return F.center_crop(img, self.size)
 
 
+@transform_class
 class FiveCrop(_Sized):
     """Returns a tuple of the four corners and the centre.
 

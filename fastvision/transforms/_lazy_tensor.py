@@ -1,6 +1,6 @@
 """Tensors that compute their values when they are first used, so that plans can pass through users' code unrendered."""
 
-# torch has only private names for tensors without memory
+# ruff: noqa: SLF001  # torch has only private names for tensors without memory
 
 import functools
 from collections.abc import Callable

@@ -272,7 +272,7 @@ class AugMix(_Augmentation):
     def _dirichlet(self, random: TorchGenerator, images: int, count: int) -> np.ndarray:
         torch = require("torch")
         concentrations = torch.tensor([self.alpha] * count, device="cpu").expand(images, -1)
-        weights = torch._sample_dirichlet(concentrations, generator=random.source)  # as torchvision
+        weights = torch._sample_dirichlet(concentrations, generator=random.source)  # noqa: SLF001  # as torchvision
         return weights.float().numpy()
 
     def _mixture(self, img: Any, images: int) -> tuple[list[Any], np.ndarray]:

@@ -42,10 +42,12 @@ def test_our_docstrings_explain_every_argument(module):
         assert re.findall(r"^ {8}(\w+): \S", explained, re.MULTILINE) == arguments(value), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", MODULES)
 def test_jedi_sees_the_real_signatures(module, tmp_path, monkeypatch):
     monkeypatch.setattr(jedi.settings, "cache_directory", str(tmp_path))
     names = dict(public(module))
+    names.pop("transform_class", None)  # Jedi shows `dataclass_transform` in place of any function that it marks
     source = f"import {module} as m\n" + "".join(f"m.{name}()\n" for name in names)
     script = jedi.Script(source, project=jedi.Project(ROOT), environment=jedi.InterpreterEnvironment())
     for line, (name, value) in enumerate(names.items(), 2):

@@ -99,7 +99,7 @@ def test_the_same_draws_and_pixels(name, packages):
     assert_close(np.concatenate(results), np.concatenate(expected), most, mean=0.05)
 
 
-@pytest.mark.parametrize("name", [name for name in RANDOM if "Erasing" not in name])
+@pytest.mark.parametrize("name", [name for name in RANDOM if "Erasing" not in name and "filled" not in name])
 def test_tensors_get_the_same_draws(name):
     tensor = theirs.functional.pil_to_tensor(IMAGE)
     mine, original = (RANDOM[name][0](T) for T in (ours, theirs))

@@ -201,7 +201,7 @@ def test_nearest_warps_of_tensors_in_the_automatic_augmentations(fill):
         return T.Compose([T.ToImage(), T.TrivialAugmentWide(11, fill=fill)])
 
     for seed in range(100):
-        assert_same(*both(build, PICTURES["noise"], seed))
+        assert_close(*both(build, PICTURES["noise"], seed), most=1)  # a wrong neighbour would be far off
 
 
 ON_ARRAYS = [

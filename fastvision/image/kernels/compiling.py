@@ -3,6 +3,7 @@
 This file holds every use of Numba's private names.
 """
 
+# ruff: noqa: SLF001
 
 import functools
 import os

@@ -58,7 +58,14 @@ def adjust_saturation(img: ImageT, saturation_factor: float) -> ImageT:
     if not isinstance(img, Image.Image):
         return on_others(adjust_saturation, img, saturation_factor)
     adjusted = operations.adjusted(img, SATURATION, as_float("saturation_factor", saturation_factor))
-    return adjusted or ImageEnhance.Color(img).enhance(saturation_factor)
+    if adjusted is None:
+        return ImageEnhance.Color(img).enhance(saturation_factor)
+    plan: Any = adjusted.plan
+    return adjusted.derive(plan, adjusted.info_after(_in_grey))  # Pillow greys a transparent colour
+
+
+def _in_grey(image: Image.Image) -> Image.Image:
+    return ImageEnhance.Color(image).degenerate
 
 
 def adjust_hue(img: ImageT, hue_factor: float) -> ImageT:

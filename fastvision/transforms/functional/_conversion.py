@@ -152,7 +152,7 @@ def is_readable(tensor: Any) -> bool:
     torch = require("torch")
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or tensor.requires_grad:
         return False
-    return tensor.is_cpu and torch._C._has_storage(tensor)  # nothing public tells vmap's tensors
+    return tensor.is_cpu and torch._C._has_storage(tensor)  # noqa: SLF001  # nothing public tells vmap's tensors
 
 
 def _normalize_array(array: np.ndarray, mean: Values, std: Values, inplace: bool) -> np.ndarray:

@@ -144,9 +144,7 @@ def resized_crop(
 
 def padded_crop(img: DeferredImage, left: int, top: int, size: Sequence[int], fill: Fill) -> DeferredImage:
     """`pad` with a constant `fill`, then `crop` to `size`. `left` and `top` count from the corner of `img` itself."""
-    cropped = operations.padded_crop(img, left, top, (size[1], size[0]), pillow_fill(fill, img))
-    cropped.info = {}
-    return cropped
+    return operations.on_canvas(img, (-left, -top), (size[1], size[0]), pillow_fill(fill, img))
 
 
 def five_crop(img: ImageT, size: Size) -> tuple[ImageT, ...]:
@@ -206,13 +204,14 @@ def pad(img: ImageT, padding: Size, fill: Fill = 0, padding_mode: str = "constan
         return on_others(pad, img, padding, fill, padding_mode, other_arrays=_pad_array)
     borders = _arguments.borders(padding, padding_mode)
     _arguments.check_fill(fill, TypeError)
-    colour = pillow_fill(fill, img) if padding_mode == "constant" else 0
-    gains = isinstance(img, DeferredImage) or padding_mode != "constant"
-    if gains and (deferred := without_info(operations.padded(img, borders, padding_mode, colour))):
-        return deferred
-    if padding_mode == "constant":
-        return ImageOps.expand(img, borders, colour)
-    return image_like(_pad_array(pad, np.asarray(img), borders, 0, padding_mode), img)
+    if padding_mode != "constant":
+        extended = without_info(operations.extended(img, borders, padding_mode))
+        return extended or image_like(_pad_array(pad, np.asarray(img), borders, 0, padding_mode), img)
+    left, top, right, bottom = borders
+    if isinstance(img, DeferredImage) and img.plan and min(borders) >= 0:
+        size = left + img.width + right, top + img.height + bottom
+        return operations.on_canvas(img, (left, top), size, pillow_fill(fill, img))
+    return ImageOps.expand(img, borders, pillow_fill(fill, img))
 
 
 def hflip(img: ImageT) -> ImageT:

@@ -63,7 +63,7 @@ class Accelerated(_Base):
         super().__init_subclass__()
         _chaining.register(cls, cls._step)
         if cls in _chaining.OWN_STEPS and "interpolation" in inspect.signature(cls.__init__).parameters:
-            cls.__init__ = taking_our_modes(cls.__init__)  # type: ignore[method-assign]
+            setattr(cls, "__init__", taking_our_modes(cls.__init__))  # noqa: B010  # an assignment would blind Jedi
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_fill":  # torchvision looks a fill up by the input's exact type

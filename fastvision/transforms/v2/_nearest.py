@@ -21,7 +21,7 @@ _tables: dict[tuple[str, float, int, int], np.ndarray] = {}
 
 def _table(name: str, magnitude: float, height: int, width: int) -> np.ndarray:
     numbers = torch.arange(1, height * width + 1, dtype=torch.float32, device="cpu").view(1, height, width)
-    apply = v2.RandAugment()._apply_image_or_video_transform  # the very code that we stand for
+    apply = v2.RandAugment()._apply_image_or_video_transform  # noqa: SLF001  # the very code that we stand for
     warped = apply(numbers, name, magnitude, InterpolationMode.NEAREST, {"others": None})[0].numpy().astype(np.int32)
     rows, columns = np.divmod(warped - 1, width)
     return np.where(warped == 0, OUTSIDE, rows << 16 | columns)
