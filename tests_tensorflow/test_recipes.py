@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -15,8 +16,11 @@ from fastvision.recipes import config, preprocessing, tensorflow_engine, tensorf
 from fastvision.recipes.formats import SAVED_MODEL_FORMATS, format_of
 from fastvision.recipes.models import STD
 from fastvision.recipes.tensorflow_inference import model_input
+from tests.hosts import two_hosts
 from tests.pictures import encoded, photograph, with_alpha
 from tests.recipes.common import Recipes
+from tests.recipes.pictures import colour_folder
+from tests.scripts import finish, start
 from tests.scripts import run as run_script
 from tests_tensorflow import model_server
 
@@ -32,6 +36,26 @@ class TestTensorFlow(Recipes):
 
     def run_job(self, job, schedule):
         return tensorflow_engine.run_job(job, schedule, 3, 1)
+
+    @pytest.mark.slow
+    def test_two_hosts_train_as_one_process_does_on_both_their_batches(self, tmp_path):
+        data, settings = colour_folder(tmp_path / "data"), {"optimizer": "sgd", "max_updates": 3}
+        with two_hosts() as hosts, ExitStack() as cleanup:
+            cluster, jobs = {"worker": [f"{address}:8890" for _, address in hosts]}, []
+            for rank, (prefix, _) in enumerate(hosts):
+                description = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})
+                job = start(
+                    "from fastvision.cli import main; main()",
+                    tmp_path / str(rank),
+                    *self.arguments(data, tmp_path / "cluster", **settings),
+                    command=[*prefix, sys.executable],
+                    environment={"TF_CONFIG": description},
+                )
+                cleanup.callback(job.kill)
+                jobs.append(job)
+            assert [finish(job).count("Validation after") for job in jobs] == [1, 0]
+        alone = self.train(data, tmp_path / "alone", micro_batch_size=4, **settings)
+        np.testing.assert_allclose(self.weights_in(tmp_path / "cluster/best.npz"), alone, atol=1e-4)
 
     @pytest.mark.slow
     def test_a_messy_folder_from_check_to_requests(self, tmp_path, capsys, monkeypatch):
