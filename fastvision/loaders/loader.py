@@ -122,8 +122,14 @@ class Loader:
             raise ValueError("A batch_sampler makes the batches: leave out batch_size, shuffle, sampler and drop_last")
         if shards_itself is False and samplers.is_distributed(sampler if batch_sampler is None else batch_sampler):
             raise ValueError("shards_itself=False, but a DistributedSampler does divide the samples. Leave one out.")
-        if shards_itself is None and inspection.is_ours(dataset):
-            shards_itself = getattr(dataset, "shards_itself", None)
+        if inspection.is_ours(dataset):
+            if getattr(dataset, "splits_by_rank", False) and (rank is not None or shards_itself is False):
+                raise ValueError(
+                    "This stream divides itself among the job's ranks. Leave out rank, world_size and shards_itself, "
+                    "or pass split_by_rank=False to from_huggingface."
+                )
+            if shards_itself is None and rank is None:
+                shards_itself = getattr(dataset, "shards_itself", None)
         self.is_iterable = inspection.is_iterable(dataset)
         self.dataset, self.drop_last, self.shards_itself = dataset, drop_last, shards_itself
         self.batch_size = batch_size if batch_sampler is None else None

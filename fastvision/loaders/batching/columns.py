@@ -9,6 +9,7 @@ import numpy as np
 from fastvision.frameworks import is_tensor, loaded, require
 from fastvision.image import arrays
 from fastvision.image.arrays import DeferredTensor
+from fastvision.image.kernels.copying import LINE_BYTES, copy_past_caches
 from fastvision.loaders.batching.formats import BatchFormat
 
 Path = tuple[Any, ...]  # the keys that lead to a field of a sample
@@ -35,6 +36,8 @@ class Column:
         self._pinned = None if form.pin_for is None else pinned_tensor(stored_shape, stored_dtype, form)
         self._stored = memory.empty(stored_shape, stored_dtype) if self._pinned is None else self._pinned.numpy()
         self.rows = self._stored.transpose(0, 3, 1, 2) if self._is_interleaved else self._stored
+        is_aligned = self._stored.ctypes.data % LINE_BYTES == self._stored.strides[0] % LINE_BYTES == 0
+        self._takes_whole_lines = is_image and dtype == np.float32 and is_aligned and not self._is_interleaved
         self._half = getattr(require("torch"), str(form.dtype)) if self.is_halved else None
 
     def tensor(self) -> Any:
@@ -54,6 +57,8 @@ class Column:
             self.tensor()[row] = require("torch").from_numpy(array if is_usable else array.copy())
         elif array.dtype == np.uint8 and array.ndim == 3 and len(array) == 3 == array.strides[2] > array.strides[0]:
             arrays.copy_pixels(array.transpose(1, 2, 0), self.rows[row])
+        elif self._takes_whole_lines and array.flags.c_contiguous:
+            copy_past_caches(array.reshape(-1), self._stored[row].reshape(-1))
         else:
             self.rows[row] = array
 
