@@ -1,7 +1,5 @@
 from mmap import mmap
 
-import numpy as np
-
 CUT_ADDRESS: int  # of `cut` in csrc/cut.h
 NODE_BYTES: int
 STAGING_OVERHEAD: int  # what `stage_jpeg` needs beside the file and its index
@@ -24,18 +22,18 @@ def arena_add(memory: mmap, key: bytes, value: bytes, /) -> bool:
     """False if the arena is full."""
 
 def arena_used(memory: mmap, /) -> int: ...
-def stage_jpeg(memory: np.ndarray, at: int, data: bytes, index: bytes, /) -> tuple[int, int, int] | None:
+def stage_jpeg(memory: memoryview, at: int, data: bytes, index: bytes, /) -> tuple[int, int, int] | None:
     """Puts a file where the GPU's kernels can read it. Without an index, they will survey it.
 
     Returns the bytes taken, where among them the file is, and the size of the index that a survey will find.
     None if the kernels cannot decode the file, or cannot survey it.
     """
 
-def measure(memory: np.ndarray, start: int, nodes_at: int, end: int, /) -> tuple[int, int]:
+def measure(memory: memoryview, start: int, nodes_at: int, end: int, /) -> tuple[int, int]:
     """The tasks, and the bytes of working memory, that a staged sample needs."""
 
 def schedule(
-    memory: np.ndarray, samples: bytes, table_at: int, tasks: int, flags_at: int, found_at: int, work_at: int, /
+    memory: memoryview, samples: bytes, table_at: int, tasks: int, flags_at: int, found_at: int, work_at: int, /
 ) -> bytes:
     """Writes the samples' tasks, and returns their launches. See csrc/schedule.h."""
 

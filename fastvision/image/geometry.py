@@ -26,7 +26,7 @@ class Crop(Step):
 
     def __init__(self, source: Plan, box: Box) -> None:
         super().__init__(source, (box[2] - box[0], box[3] - box[1]))
-        self.left, self.top = box[:2]
+        self.left, self.top, _, _ = box
 
     def pixels(self, box: Box) -> Pixels:
         return self.source.pixels(shifted(box, self.left, self.top))

@@ -4,8 +4,8 @@ Workers lower plans to a table of tasks, without torch or CUDA. The main process
 """
 
 from fastvision.image.gpu.cuda import UnavailableError, pin, unpin
-from fastvision.image.gpu.lowering import Lowering
+from fastvision.image.gpu.lowering import Lowering, UnevenImagesError
 from fastvision.image.gpu.renderer import Renderer, Rendering
 from fastvision.image.gpu.staging import Lowered
 
-__all__ = ["Lowered", "Lowering", "Renderer", "Rendering", "UnavailableError", "pin", "unpin"]
+__all__ = ["Lowered", "Lowering", "Renderer", "Rendering", "UnavailableError", "UnevenImagesError", "pin", "unpin"]

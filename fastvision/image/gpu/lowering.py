@@ -1,6 +1,7 @@
 """From samples' plans to staged nodes. This decides what the GPU does, and has the CPU render the rest."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,10 @@ _UNUSUAL = "it is a progressive, damaged or unusual JPEG"
 _TOO_LARGE = f"it would not fit in {MEMORY_VARIABLE}"
 
 
+class UnevenImagesError(ValueError):
+    """A sample's images differ from the earlier samples' in number, shape or type."""
+
+
 class Lowering:
     """Makes one batch for a renderer, a sample at a time. It uses neither torch nor CUDA, so any worker can run it.
 
@@ -33,7 +38,7 @@ class Lowering:
     def __init__(self, empty: Empty, rows: int, kept: np.ndarray | None = None) -> None:
         self._kept_at, self._kept_bytes = (0, 0) if kept is None else (kept.ctypes.data, kept.nbytes)
         self._staging = Staging(empty, rows)
-        self._fields: list[tuple[int, int, int, bool, bool]] | None = None
+        self._fields: list[tuple[int, int, int, bool, bool]] = []
         self._numbers: dict[Plan, int | None] = {}  # of the sample's nodes, so that views share their common steps
         self._cpu_reasons: dict[str, int] = {}
 
@@ -43,21 +48,19 @@ class Lowering:
         Args:
             images: One for each field of the batch, with the shapes and types of the other samples'.
         """
-        fields = [
-            (image.plan.channels, image.plan.height, image.plan.width, image.is_tensor, image.dtype.kind == "f")
-            for image in images
-        ]
-        if self._fields is not None and fields != self._fields:
-            raise ValueError(
-                f"A batch cannot hold both {_described(self._fields)} and {_described(fields)}. "
-                "Resize or crop its images to one size, and convert them in one way."
-            )
-        staging = self._staging
+        staging, fields = self._staging, []
         try:
-            for field, image in enumerate(images):
-                source = self._lower(image.plan)
-                source = self._upload(image.plan) if source is None else source
-                staging.nodes.append(nodes.output_node(image, source, field, staging))
+            for image in images:
+                plan = image.plan
+                source = self._lower(plan)
+                source = self._upload(plan) if source is None else source
+                staging.nodes.append(nodes.output_node(image, source, len(fields), staging))
+                fields.append((plan.channels, plan.height, plan.width, image.is_tensor, image.dtype.kind == "f"))
+            if staging.rows and fields != self._fields:
+                raise UnevenImagesError(
+                    f"A batch cannot hold both {_described(self._fields)} and {_described(fields)}. "
+                    "Resize or crop its images to one size, and convert them in one way."
+                )
             if not staging.end_sample(staging.rows):
                 self._add_rendered(images)
         except BaseException:
@@ -69,7 +72,7 @@ class Lowering:
 
     def finish(self) -> Lowered:
         """The batch of all the samples that were added."""
-        return self._staging.finish(tuple(map(Field._make, self._fields or ())), self._cpu_reasons, self._kept_bytes)
+        return self._staging.finish(tuple(map(Field._make, self._fields)), self._cpu_reasons, self._kept_bytes)
 
     def _add_rendered(self, images: Sequence[DeferredTensor]) -> None:
         for field, image in enumerate(images):
@@ -85,43 +88,41 @@ class Lowering:
         self._numbers[plan] = number = len(self._staging.nodes) - 1
         return number
 
-    def _lower(self, plan: Plan) -> int | None:
+    def _lower(self, plan: Any) -> int | None:
         """The number of the plan's node, or None if it is left to the CPU."""
-        if plan in self._numbers:
-            return self._numbers[plan]
-        if type(plan) is Jpeg:
+        numbers, staging, kind = self._numbers, self._staging, type(plan)
+        if plan in numbers:
+            return numbers[plan]
+        lower = nodes.LOWERINGS.get(plan.function if kind is Whole else kind)
+        if lower and not plan.is_computed:
+            source = self._lower(plan.source)
+            if source is None and kind is not Crop and self._is_worth_uploading(plan.source):
+                source = self._upload(plan.source)
+            if is_lowered := source is not None:
+                lower(plan, source, staging)
+        elif kind is Jpeg:
             is_lowered = self._lower_file(plan)
-        elif isinstance(plan, Step):
-            is_lowered = self._lower_step(plan)
         else:
-            is_lowered = self._lower_held(plan)
-        self._numbers[plan] = number = len(self._staging.nodes) - 1 if is_lowered else None
+            is_lowered = self._lower_other(plan)
+        numbers[plan] = number = len(staging.nodes) - 1 if is_lowered else None
         return number
 
-    def _lower_held(self, plan: Plan) -> bool:
+    def _is_worth_uploading(self, plan: Plan) -> bool:
+        area = plan.width * plan.height
+        return area <= _MAX_UPLOADED_PIXELS and self._staging.has_room(plan.channels * area)
+
+    def _lower_other(self, plan: Plan) -> bool:
         if self._kept_bytes and type(plan) is Held:
             pixels = plan.render()
             at = pixels.ctypes.data - self._kept_at
             if pixels.flags.c_contiguous and 0 <= at <= self._kept_bytes - pixels.size:
                 self._staging.nodes.append(nodes.kept_node(pixels, at))
                 return True
-        self._note(_HELD)
+        if isinstance(plan, Step) and not plan.is_computed:
+            self._note(f"the GPU lacks the step {(plan.function if type(plan) is Whole else type(plan)).__name__}")
+        else:
+            self._note(_HELD)
         return False
-
-    def _lower_step(self, step: Step) -> bool:
-        kind = step.function if type(step) is Whole else type(step)
-        lower = nodes.LOWERINGS.get(kind)
-        if not lower or step.is_computed:
-            self._note(_HELD if lower else f"the GPU lacks the step {kind.__name__}")
-            return False
-        source = self._lower(step.source)
-        if source is None:
-            area = step.source.width * step.source.height
-            if kind is Crop or area > _MAX_UPLOADED_PIXELS or not self._staging.has_room(3 * area):
-                return False
-            source = self._upload(step.source)
-        lower(step, source, self._staging)
-        return True
 
     def _lower_file(self, file: Jpeg) -> bool:
         staging, data = self._staging, file.data
@@ -129,14 +130,14 @@ class Lowering:
             self._note(_TOO_LARGE)
             return False
         index, key = file.known_index()
-        places = None if index == b"" else staging.put_jpeg(data, index or b"", key)
+        node = None if index == b"" else nodes.file_node(file, index or b"", key, staging)
         # Restart markers, or anything amiss, take the CPU's indexer.
-        if not places and index is None and (index := arena.shared_arena().index_of(data)):
-            places = staging.put_jpeg(data, index, key)
-        if not places:
+        if not node and index is None and (index := arena.shared_arena().index_of(data)):
+            node = nodes.file_node(file, index, key, staging)
+        if not node:
             self._note(_UNUSUAL)
             return False
-        staging.nodes.append(nodes.file_node(file, places, staging.put(file.name.encode(errors="surrogatepass"))))
+        staging.nodes.append(node)
         return True
 
 

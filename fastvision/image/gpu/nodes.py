@@ -9,9 +9,10 @@ import numpy as np
 from fastvision.image import _native, colour, geometry
 from fastvision.image.arrays import DeferredTensor
 from fastvision.image.gpu.staging import Region, Staging
+from fastvision.image.jpeg import Jpeg
 from fastvision.image.kernels import blur, remap, warp
 from fastvision.image.kernels.common import Pixels
-from fastvision.image.plan import Plan, Step, Whole
+from fastvision.image.plan import Step, Whole
 
 _JPEG, _PIXELS, _CROP, _MIRROR, _UPSIDE_DOWN, _SWAP_AXES, _RESIZE, _BORDER, _EXTEND = range(9)
 _LOOK_UP, _ADJUST, _EQUALIZE, _AUTOCONTRAST, _SHARPEN, _BLUR, _BOX_BLUR = range(9, 16)
@@ -44,9 +45,10 @@ _erasure = struct.Struct("=4iq3i4x").pack
 Lower: TypeAlias = Callable[[Any, int, Staging], None]
 
 
-def file_node(plan: Plan, places: tuple[int, ...], name: Region) -> bytes:
-    """For a JPEG `plan`, from the `places` that `Staging.put_jpeg` gave, and the staged `name`."""
-    return _FILE.pack(_JPEG, 0, plan.width, plan.height, 3, *places, *name)
+def file_node(file: Jpeg, index: bytes, key: bytes, staging: Staging) -> bytes | None:
+    """For a `file`, which it adds to `staging` with its `index` and `key`; None if the kernels cannot take it."""
+    places = staging.put_jpeg(file.data, file.name.encode("utf-8", "surrogatepass"), index, key)
+    return _FILE.pack(_JPEG, 0, file.width, file.height, 3, *places) if places else None
 
 
 def file_regions(node: bytes) -> tuple[Region, Region] | None:
@@ -70,10 +72,10 @@ def kept_node(pixels: Pixels, at: int) -> bytes:
 def output_node(image: DeferredTensor, source: int, field: int, staging: Staging) -> bytes:
     """For the conversion of `image`, from node `source` to tensor `field`. It adds erased boxes to `staging`."""
     plan, statistics = image.plan, image.statistics
-    erasures = _staged_erasures(image, staging) if image.erased else (0, 0)
+    erasures_at, size = _staged_erasures(image, staging) if image.erased else (0, 0)
     mean, std = (statistics[0].tobytes(), statistics[1].tobytes()) if statistics else _UNCHANGED
     return _with_conversion(
-        _OUTPUT, source, plan.width, plan.height, plan.channels, *erasures, field, image.multiplies, mean, std
+        _OUTPUT, source, plan.width, plan.height, plan.channels, erasures_at, size, field, image.multiplies, mean, std
     )
 
 
@@ -102,8 +104,13 @@ def _without_parameters(kind: int) -> Lower:
 
 
 def _resize(step: geometry.Resize, source: int, staging: Staging) -> None:
-    how = step.filter_code, step.is_mirrored, step.down_first, *step.weight_bits
-    staging.nodes.append(_with_filter(_RESIZE, source, step.width, step.height, step.channels, *how))
+    across, down = step.weight_bits
+    staging.nodes.append(
+        _with_filter(
+            _RESIZE, source, step.width, step.height, step.channels,
+            step.filter_code, step.is_mirrored, step.down_first, across, down,
+        )
+    )  # fmt: skip
 
 
 def _border(step: geometry.Border, source: int, staging: Staging) -> None:

@@ -103,6 +103,7 @@ class Staging:
         rows: How many samples to expect.
 
     Attributes:
+        rows: How many samples are complete.
         nodes: Those of the sample that is being staged, each after its source.
         work_limit: The most working memory that a sample may need.
     """
@@ -110,21 +111,16 @@ class Staging:
     _usual_capacity = 0  # batches resemble each other, and growing costs a copy
 
     def __init__(self, empty: Empty, rows: int) -> None:
-        self._empty, self._rows = empty, rows
+        self._empty, self._expected_rows = empty, rows
         self._memory = np.empty(0, np.uint8)
         self._view = self._memory.data
-        self._start = self._used = self._found_bytes = 0
+        self._start = self._used = self._found_bytes = self.rows = 0
         self._samples: list[bytes] = []
         self._groups = [_Group(0)]
         self._surveyed: list[tuple[int, bytes, int, int]] = []
         self.nodes: list[bytes] = []
         self.work_limit = memory_limit() // 2
         self._upload_limit = self.work_limit * 3 // 4  # the rest is for the table, and for the CPU's results
-
-    @property
-    def rows(self) -> int:
-        """How many samples are complete."""
-        return len(self._samples)
 
     def has_room(self, size: int) -> bool:
         """Whether `size` more bytes keep the upload within its limit."""
@@ -134,8 +130,8 @@ class Staging:
         needed = self._used + size
         if needed <= len(self._memory):
             return
-        likely = min(needed * self._rows // (self.rows + 1), self._upload_limit)
-        is_first = self._rows > 1 and not len(self._memory)
+        likely = min(needed * self._expected_rows // (self.rows + 1), self._upload_limit)
+        is_first = self._expected_rows > 1 and not len(self._memory)
         capacity = power_of_two(max(needed, (is_first and self._usual_capacity) or likely, _MIN_CAPACITY))
         memory = self._empty((capacity,), np.dtype(np.uint8))
         memory[: self._used] = self._memory[: self._used]
@@ -157,34 +153,37 @@ class Staging:
         self._used += size + -size % 16
         return at - self._start, size
 
-    def put_jpeg(self, data: bytes, index: bytes, key: bytes) -> tuple[int, ...] | None:
+    def put_jpeg(self, data: bytes, name: bytes, index: bytes, key: bytes) -> tuple[int, ...] | None:
         """Adds a file to the sample, unless the kernels cannot take it.
 
         Args:
             data: The file.
+            name: For its error, should it prove damaged.
             index: Its seek index, or empty to have it surveyed.
             key: Under which to keep the index that the survey finds.
 
         Returns:
-            The region of all that was added, the place for the survey's index, and the region of the file.
+            The region of all that was added, the place for the survey's index, and the regions of the file and name.
         """
-        self._reserve(_native.STAGING_OVERHEAD + len(data) + len(index) + 16)
-        staged = _native.stage_jpeg(self._memory, self._used, data, index)
+        self._reserve(_native.STAGING_OVERHEAD + len(data) + len(index) + len(name) + 16)
+        staged = _native.stage_jpeg(self._view, self._used, data, index)
         if not staged:
             return None
         size, file_at, found_size = staged
         at, found_at = self._used - self._start, self._found_bytes + 4  # which aligns the checkpoints
-        self._used += size + -size % 16
+        end = self._used + size + len(name)
+        self._view[self._used + size : end] = name
+        self._used = end + -end % 16
         if found_size:
             self._found_bytes = found_at + found_size
             self._surveyed.append((self.rows, key, found_at, found_size))
-        return at, size, found_at, at + file_at, len(data)
+        return at, size, found_at, at + file_at, len(data), at + size, len(name)
 
     def end_sample(self, row: int) -> bool:
         """Completes the sample as `row` of the tensors. False, and it is abandoned, if it needs too much memory."""
         nodes_at = self._used
         self.put(b"".join(self.nodes))
-        tasks, work_bytes = _native.measure(self._memory, self._start, nodes_at, self._used)
+        tasks, work_bytes = _native.measure(self._view, self._start, nodes_at, self._used)
         if work_bytes > self.work_limit:
             self.abandon_sample()
             return False
@@ -195,6 +194,7 @@ class Staging:
         group.work_bytes += work_bytes
         self._samples.append(_SAMPLE.pack(self._start, nodes_at, self._used, row))
         self._start = self._used
+        self.rows += 1
         self.nodes.clear()
         return True
 
@@ -219,9 +219,9 @@ class Staging:
         ends = [group.first for group in self._groups[1:]] + [self.rows]
         for group, end, table_bytes in zip(self._groups, ends, tables, strict=True):
             samples = b"".join(self._samples[group.first : end])
-            planned += _native.schedule(self._memory, samples, table_at, group.tasks, flags_at, found_at, work_at)
+            planned += _native.schedule(self._view, samples, table_at, group.tasks, flags_at, found_at, work_at)
             table_at += table_bytes
-        if self._rows > 1 and not self._usual_capacity // 4 < found_at <= self._usual_capacity:
+        if self._expected_rows > 1 and not self._usual_capacity // 4 < found_at <= self._usual_capacity:
             Staging._usual_capacity = power_of_two(found_at)
         return Lowered(
             memory=self._memory[:found_at],

@@ -30,7 +30,7 @@ class GpuFields:
         self._size, self._memory, self._form, self._kept = size, memory, form, kept
         self._lowering: gpu.Lowering | None = None
         self._fields: list[GpuField] = []
-        self._kinds: list[tuple[Any, ...]] | None = None
+        self._count: int | None = None  # of each sample's images
 
     def split(self, sample: Any) -> tuple[Any, list[DeferredTensor]]:
         """The sample with placeholders, and the images that they stand for."""
@@ -38,16 +38,28 @@ class GpuFields:
         return self._without_images(sample, images), images
 
     def add(self, images: list[DeferredTensor]) -> None:
-        kinds = [(image.shape, image.dtype, image.is_tensor) for image in images]
-        if self._kinds not in (None, kinds):
+        if self._count not in (None, len(images)):
             raise UnevenSamplesError
         if images:
             self._lowering = self._lowering or gpu.Lowering(self._empty, self._size, self._kept)
-            self._lowering.add(images)
-        self._kinds = kinds
+            try:
+                self._lowering.add(images)
+            except gpu.UnevenImagesError:
+                raise UnevenSamplesError from None
+        self._count = len(images)
+
+    def add_labelled(self, sample: Any) -> tuple[GpuField, int] | None:
+        """`split` and `add` for an image and its class, which is the usual sample; None for any other."""
+        if type(sample) is not tuple or len(sample) != 2:
+            return None
+        image, label = sample
+        if type(image) is not DeferredTensor or type(label) is not int or not self._fields:
+            return None
+        self.add([image])
+        return self._fields[0], label
 
     def finish(self) -> gpu.Lowered | None:
-        return self._lowering.finish() if self._lowering and self._kinds else None
+        return self._lowering.finish() if self._lowering and self._count else None
 
     def _without_images(self, value: Any, images: list[DeferredTensor]) -> Any:
         kind = type(value)

@@ -81,6 +81,8 @@ class BatchBuilder:
 
     def _placed(self, sample: Any, row: int) -> Any:
         form = self._work.form
+        if self._gpu_fields and not form.normalize and (placed := self._gpu_fields.add_labelled(sample)):
+            return placed
         if form.converts_images:
             sample = with_images_deferred(sample, form)
         if self._columns is None:
