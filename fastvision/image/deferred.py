@@ -56,6 +56,8 @@ class DeferredImage(LimitedImage):
     _im: Any = None
     _exif = palette = None
     _readonly = 0
+    if not hasattr(Image.Image, "readonly"):  # a plain attribute in Pillow 11.0
+        readonly = 0
     _info: dict[Any, Any] | None = None
 
     def __init__(self, plan: Plan, read_info: Callable[[], dict[Any, Any]] = dict) -> None:

@@ -58,9 +58,11 @@ def test_a_full_disk_is_passed_over(cache, monkeypatch):
 
     monkeypatch.setattr(storage, "write_whole", write_unless_full)
     assert [start(), start()] == [False, True]
-    (file,) = cache.rglob("*.nbc")
-    file.unlink()
-    full.append("fastvision-kernels")
+    full.clear()
+    assert start() and len(list(cache.glob("chosen/*/*.nbc"))) == 1  # it moves up once there is room
+    for file in list(cache.rglob("*.nbc")):
+        file.unlink()
+    full.append(str(cache))
     assert [start(), start()] == [False, False]
 
 

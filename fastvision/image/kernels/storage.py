@@ -7,7 +7,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -52,26 +52,33 @@ def _folders() -> Iterator[Path]:
 
 
 def read(name: str) -> bytes | None:
-    """What was written under this name, if it is still whole: damaged code could crash, or give wrong pixels."""
+    """What was written under this `name`, if it is still whole: damaged code could crash, or give wrong pixels."""
+    better: list[Path] = []
     for folder in _folders():
         with suppress(OSError):
             stored = (folder / name).read_bytes()
             if stored[:_DIGEST_BYTES] == xxhash.xxh3_128_digest(stored[_DIGEST_BYTES:]):
+                _keep(better, name, stored)  # one of them may have room again, and may outlive this one
                 return stored[_DIGEST_BYTES:]
+        better.append(folder)
     return None
 
 
 def write(name: str, content: bytes) -> None:
-    """Keeps the content in the first folder that takes it, if any does."""
-    for folder in _folders():
+    """Keeps the `content` under this `name` in the first folder that takes it, if any does."""
+    _keep(_folders(), name, xxhash.xxh3_128_digest(content) + content)
+
+
+def _keep(folders: Iterable[Path], name: str, stored: bytes) -> None:
+    for folder in folders:
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            return write_whole(folder / name, xxhash.xxh3_128_digest(content) + content)
+            return write_whole(folder / name, stored)
 
 
 @contextmanager
 def locked(name: str) -> Iterator[Lock]:
-    """Waits until no other process holds this name, and holds it."""
+    """Waits until no other process holds this `name`, and holds it."""
     for folder in _folders():
         try:
             folder.mkdir(parents=True, exist_ok=True)
