@@ -25,6 +25,7 @@ class Core:
 
 
 def allowed_cpus() -> set[int]:
+    """The numbers of the CPUs that this process may use."""
     if not hasattr(os, "sched_getaffinity"):
         return set(range(os.cpu_count() or 1))
     allowed = os.sched_getaffinity(0)
@@ -48,6 +49,7 @@ def _before_openmp(allowed: set[int]) -> set[int]:
 
 
 def physical_cores(allowed: set[int], root: Path = ROOT) -> list[Core]:
+    """The cores that have any of the `allowed` CPUs, by NUMA node."""
     system = root / "sys/devices/system"
     nodes = {cpu: int(node.name[4:]) for node in system.glob("node/node[0-9]*") for cpu in _cpu_list(node / "cpulist")}
     siblings = ({cpu} | _cpu_list(system / f"cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in allowed)

@@ -11,9 +11,12 @@ import xxhash
 
 from fastvision import machine
 from fastvision.failures import ProcessError
+from fastvision.loaders import Loader
+from fastvision.memory import anonymous_file
 from fastvision.structures import leaves
 from fastvision.train import launch
 from fastvision.train.lightning import internals, predictions
+from fastvision.train.lightning.exchange import SharedExchange
 from fastvision.train.lightning.session import Session
 
 _HANDLE_MODULES = {"_io", "_thread", "socket", "sqlite3", "mmap", "h5py", "lmdb"}
@@ -34,6 +37,9 @@ class Launcher:
         if trainer.fastvision.session:  # a hook has started an action within an action
             return action()
         internals.forget_last_action(trainer)
+        for loader in leaves(arguments):
+            if isinstance(loader, Loader):
+                loader.state_dict()  # settles its seed, before DDP goes back to that of `seed_everything`
         # A draw would change the program's own numbers.
         seed = xxhash.xxh3_64_intdigest(torch.get_rng_state().numpy().data) >> 1
         session, is_predicting = Session(trainer, seed), trainer.predicting
@@ -41,32 +47,35 @@ class Launcher:
             with launch.join(placement.gpus > 0) as rank:
                 results = [_run(trainer, session, action, rank)]
         elif placement.starts_ranks or placement.cores_per_process or placement.needs_group:
-            results = _run_on_new_ranks(trainer, session, action)
+            with anonymous_file() as memory:
+                results = _run_on_new_ranks(trainer, session, action, memory.fileno())
         else:
             with machine.reusing_freed_memory():
                 results = [_run(trainer, session, action, None)]
         return predictions.in_order(trainer, results) if is_predicting and results[0] is not None else results[0]
 
 
-def _run_on_new_ranks(trainer: Any, session: Session, action: "partial[Any]") -> list[Any]:
+def _run_on_new_ranks(trainer: Any, session: Session, action: "partial[Any]", memory: int) -> list[Any]:
     placement, module = trainer.placement, trainer.lightning_module
     terminated = trainer.package.lightning.utilities.exceptions.SIGTERMException
     if placement.starts_ranks:
         module.cpu()  # or every rank would open the GPU that it is on
+    exchange = SharedExchange(memory) if placement.starts_ranks and not placement.gpus else None
     given = [trainer.latest_model, *trainer.callbacks, *trainer.loggers, *leaves(action.args)]
     holders = {id(holder): holder for holder in given if hasattr(holder, "__weakref__")}
 
     def in_caller(rank: launch.Rank) -> Any:
         _have_run.update(holders)
-        return _run(trainer, session, action, rank)
+        return _run(trainer, session, action, rank, exchange)
 
     try:
         return launch.run(
-            partial(_run_copy, trainer, session.loaders.seed, action),
+            partial(_run_copy, trainer, session.loaders.seed, action, exchange),
             placement.local_count,
             cores_per_process=placement.cores_per_process,
             gpus=placement.gpus,
             in_caller=in_caller,
+            descriptors=[memory],
             reducer=partial(_reduce, trainer, any(key in _have_run for key in holders)),
         )
     except terminated:
@@ -91,11 +100,13 @@ def _reduce(trainer: Any, drops_handles: bool, value: Any) -> Any:
     return internals.reduce_whole(value)
 
 
-def _run_copy(trainer: Any, seed: int, action: Callable[[], Any], rank: launch.Rank) -> Any:
+def _run_copy(
+    trainer: Any, seed: int, action: Callable[[], Any], exchange: SharedExchange | None, rank: launch.Rank
+) -> Any:
     warnings.filterwarnings("ignore", r"Seems like `optimizer.step\(\)` has been overridden")  # it was only pickled
     session = Session(trainer, seed)
     try:
-        result = _run(trainer, session, action, rank)
+        result = _run(trainer, session, action, rank, exchange)
     except internals.tuner_exit(trainer):
         return None
     except trainer.package.lightning.utilities.exceptions.SIGTERMException:
@@ -105,12 +116,18 @@ def _run_copy(trainer: Any, seed: int, action: Callable[[], Any], rank: launch.R
     return result if trainer.state.fn == "predict" else None
 
 
-def _run(trainer: Any, session: Session, action: Callable[[], Any], rank: launch.Rank | None) -> Any:
+def _run(
+    trainer: Any,
+    session: Session,
+    action: Callable[[], Any],
+    rank: launch.Rank | None,
+    exchange: SharedExchange | None = None,
+) -> Any:
     placement, strategy = trainer.placement, trainer.strategy
     if rank and placement.needs_group and not placement.has_own_environment:
         backend = getattr(strategy, "process_group_backend", None) or ("nccl" if placement.gpus else "gloo")
         rank.init_process_group(backend, internals.group_timeout(strategy))
-    with session.running():
+    with session.running(exchange):
         result = action()
         if session.signals.is_terminated:  # after the last step
             session.signals.act_alone()

@@ -7,6 +7,7 @@ gradients, optimizers and the user's own code see the usual layout.
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,8 @@ from fastvision.train.lightning import internals
 _LIBRARIES = "torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "timm."
 _CONVOLUTIONS = nn.Conv2d, nn.ConvTranspose2d
 _FEWEST_CONVOLUTIONS = 2  # converting there and back costs what one gains
-_TOLERANCE = 0.02  # relative, for a whole output; it must allow for bfloat16
+# Relative, for a whole output. Deep models magnify rounding, but misplaced values differ by more than 1.
+_TOLERANCE, _TOLERANCE_OF_DRAWS = 0.2, 0.002
 
 
 class InnerLayout:
@@ -92,30 +94,36 @@ def _library_parts(module: nn.Module) -> tuple[list[Any] | None, list[tuple[nn.M
 @torch.no_grad()
 def _passes_trial(part: nn.Module, images: torch.Tensor) -> bool:
     """Whether both layouts give the same. They do not with `view`, or with dropout on feature maps."""
-    sample = images[:4]
+    device = images.device.type
+    sample = images[:4].float() if torch.is_autocast_enabled(device) else images[:4]
     try:
-        usual, converted = (_tried(part, sample, layout) for layout in (torch.contiguous_format, torch.channels_last))
+        with torch.autocast(device, enabled=False):
+            usual, is_random = _tried(part, sample, torch.contiguous_format)
+            converted, _ = _tried(part, sample, torch.channels_last)
     except Exception:  # if it is not the layout's fault, the real call raises it again
         return False
+    tolerance = _TOLERANCE_OF_DRAWS if is_random else _TOLERANCE
     is_input_kept = usual[0].equal(sample)
     return is_input_kept and all(
-        torch.is_tensor(first) and (first.float() - second.float()).norm() <= _TOLERANCE * first.float().norm()
+        torch.is_tensor(first) and (first.float() - second.float()).norm() <= tolerance * first.float().norm()
         for first, second in zip(usual, converted, strict=True)
         if first is not None
     )
 
 
-def _tried(part: nn.Module, images: torch.Tensor, layout: torch.memory_format) -> list[Any]:
-    """The input afterwards, then the outputs. Buffers and generators are left as they were."""
+def _tried(part: nn.Module, images: torch.Tensor, layout: torch.memory_format) -> tuple[list[Any], bool]:
+    """The input afterwards and the outputs, and whether it drew. Buffers and generators are left as they were."""
     images = images.clone(memory_format=layout)
     buffers = [(buffer, buffer.clone()) for buffer in part.buffers()]
+    generator_state = partial(torch.cuda.get_rng_state, images.device) if images.is_cuda else torch.get_rng_state
     try:
         with torch.random.fork_rng([images.device] if images.is_cuda else []):
-            return [images, *leaves(part.forward(images))]
+            state = generator_state()
+            outputs = leaves(part.forward(images))
+            return [images, *outputs], not state.equal(generator_state())
     finally:
         for buffer, before in buffers:
             buffer.data.copy_(before)  # through `data`, as an earlier call's graph may hold the buffer
-        torch.clear_autocast_cache()  # its casts of the weights were made without gradients
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from fastvision.randomness import derive_seed
 from fastvision.train.lightning import internals, layout, metrics, speed
 from fastvision.train.lightning.collectives import Collectives
 from fastvision.train.lightning.epochs import Epochs
+from fastvision.train.lightning.exchange import SharedExchange, average_bucket
 from fastvision.train.lightning.loaders import Loaders
 from fastvision.train.lightning.predictions import Predictions
 from fastvision.train.lightning.signals import Signals
@@ -46,8 +48,8 @@ class Session:
         return vars(self) | {"_undo": None}  # a data module that goes to a spawned worker takes the trainer along
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """For the whole action."""
+    def running(self, exchange: SharedExchange | None) -> Iterator[None]:
+        """For the whole action. `exchange` is memory that all ranks share, if they do."""
         trainer = self._trainer
         with self._undo:
             trainer.fastvision.session = self
@@ -64,6 +66,8 @@ class Session:
             self._intercept("end epoch", self._end_epoch)
             if trainer.world_size > 1:
                 self._coordinate()
+            if exchange and type(trainer.strategy) is trainer.package.lightning.strategies.DDPStrategy:
+                self._intercept("start training epoch", partial(self._use_exchange, exchange))
             yield
 
     def _coordinate(self) -> None:
@@ -82,6 +86,11 @@ class Session:
         self._replace(trainer.strategy, "all_gather", self.collectives.all_gather)
         self._replace(trainer.strategy, "reduce", self.collectives.reduce)
         self._replace(trainer.profiler, "profile", self._profile)
+
+    def _use_exchange(self, exchange: SharedExchange, start: Callable[[Any], None], fetcher: Any) -> None:
+        with suppress(RuntimeError):  # DDP takes one hook: the user's, or ours from an earlier epoch
+            self._trainer.model.register_comm_hook(exchange, average_bucket)
+        start(fetcher)
 
     def _intercept(self, step: str, wrapper: Callable[..., Any]) -> None:
         for context in internals.intercepted(self._trainer, step, wrapper):

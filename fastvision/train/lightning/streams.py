@@ -11,6 +11,10 @@ from fastvision.train.lightning.collectives import Collectives
 _REMEDY = "Give every rank the same number of batches, or set limit_train_batches to a number that all of them reach."
 
 
+def _is_even(loader: Any) -> bool:
+    return loader.on_error != "drop" if isinstance(loader, Loader) else loaders.is_indexed(loader)
+
+
 class EvenStreams:
     """Compares notes at each step, unless all loaders have indices or see to it themselves, as a Loader does.
 
@@ -29,7 +33,7 @@ class EvenStreams:
         if len(set(counts)) > 1:
             raise ValueError(f"The ranks' training loaders have {counts} batches. {_REMEDY}")
         own = internals.training_loaders(self._trainer)
-        self._is_needed = not all(isinstance(loader, Loader) or loaders.is_indexed(loader) for loader in own)
+        self._is_needed = not all(map(_is_even, own))
         start(fetcher)
 
     def advance(self, advance: Callable[[Any], None], fetcher: Any) -> None:
@@ -56,7 +60,7 @@ class EvenStreams:
             not self._has_batch, is_last, self._has_batch and not is_last
         )
         if some_ran_out and (some_end or some_go_on):
-            raise ValueError(f"A rank's training stream ran out before the others. {_REMEDY}")
+            raise ValueError(f"A rank's training data ran out before the others. {_REMEDY}")
         if some_end and some_go_on:
             internals.end_stream(self._trainer)
             if self._trainer.is_global_zero:

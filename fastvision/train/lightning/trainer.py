@@ -256,7 +256,7 @@ class PinnedTrainer(Base):
                 arguments["ckpt_path"] = arguments["ckpt_path"] or "best"
         package = packages.package_of([model, *arguments.values()]) or (self._twin or self).package.name
         acting = self._trainer_for(package)
-        module = acting._as_lightning_module(action, model, given, arguments)
+        module = acting._as_lightning_module(action, model, given, arguments)  # noqa: SLF001
         with _keeping_ctrl_c(), _allowing_idle_ranks(module, action == "predict"):
             return getattr(super(PinnedTrainer, acting), action)(module, **arguments)
 
@@ -274,7 +274,7 @@ class PinnedTrainer(Base):
         callbacks = [each for each in self.callbacks if packages.package_of([each]) == package]  # type: ignore[attr-defined]
         arguments = self._arguments | ours | {"compile": self.compiles, "callbacks": callbacks}
         twin = packages.trainer_class(package).create(**arguments)
-        twin._twin, twin.keeps_paths = twin, self.keeps_paths
+        twin._twin, twin.keeps_paths = twin, self.keeps_paths  # noqa: SLF001
         self.__dict__ = twin.__dict__
         return twin
 
