@@ -122,6 +122,58 @@ def test_damaged_files_get_the_cpus_verdict(image_folder, tmp_path, any_gpu, on_
         assert list(assert_as_on_cpu(ImageFolder(folder, FLOATS), 5, on_error=on_error).statistics.skipped) == [1, 16]
 
 
+class Forgiving:
+    def __init__(self, folder, keeps=False):
+        self.paths, self.kept, self.keeps = sorted(folder.rglob("*.jpg")), {}, keeps
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        try:
+            sample = self.kept.get(index) or (FLOATS(open_image(self.paths[index])), index)
+        except OSError:
+            return torch.zeros(3, 48, 48), -1
+        return self.kept.setdefault(index, sample) if self.keeps else sample
+
+
+class ForgivingBatches(Forgiving):
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+class ForgivingStream(torch.utils.data.IterableDataset):
+    def __init__(self, folder):
+        self.samples = Forgiving(folder)
+
+    def __iter__(self):
+        return (self.samples[index] for index in range(len(self.samples)))
+
+
+@pytest.mark.parametrize("kind", [Forgiving, ForgivingBatches, ForgivingStream])
+@pytest.mark.parametrize("found_by", ["worker", "gpu"])
+def test_a_dataset_still_catches_a_damaged_files_error(image_folder, tmp_path, any_gpu, monkeypatch, kind, found_by):
+    def refuse(data, name):
+        raise OSError(f"Cannot read {name}")
+
+    monkeypatch.setattr("fastvision.image.pillow.decode_rgb", refuse)  # Pillow would read a scan that ends early
+    path = shutil.copytree(image_folder, tmp_path / "images") / "ant/03.jpg"
+    path.write_bytes(path.read_bytes()[:-2000] + os.urandom(8).hex().encode() + b"\xff\xd9" * (found_by == "gpu"))
+    dataset = kind(tmp_path / "images")
+    labels = next(iter(Loader(dataset, 5, num_workers=0, device="cuda")))[1]
+    assert labels.tolist() == [0, -1, 2, 3, 4]
+    assert_as_on_cpu(dataset, 5, num_workers=0)
+
+
+def test_a_dataset_may_keep_what_its_transform_returns(image_folder, any_gpu):
+    ours, on_cpu = Forgiving(image_folder, keeps=True), Forgiving(image_folder, keeps=True)
+    expected = [images for images, _ in Loader(on_cpu, 5, seed=1, num_workers=0)]
+    loader = Loader(ours, 5, seed=1, num_workers=0, device="cuda")
+    for _ in range(2):
+        torch.testing.assert_close([images.cpu() for images, _ in loader], expected, rtol=0, atol=0)
+    torch.testing.assert_close(ours.kept[7][0], on_cpu.kept[7][0], rtol=0, atol=0)
+
+
 def test_without_kernels_it_says_so_once_and_uses_the_cpu(image_folder, any_gpu, monkeypatch, request):
     def refuse(device):
         raise gpu.UnavailableError("NVRTC is missing")

@@ -11,7 +11,7 @@ from fastvision.frameworks import is_tensor, loaded, require
 from fastvision.image.arrays import DeferredTensor
 from fastvision.loaders.batching.columns import Column
 from fastvision.loaders.batching.formats import BatchFormat
-from fastvision.loaders.batching.gpu_fields import GpuField, UnevenSamplesError
+from fastvision.loaders.batching.gpu_fields import GpuField, NeedsCpuError
 from fastvision.loaders.options import Output
 from fastvision.structures import leaves, map_leaves
 
@@ -68,7 +68,7 @@ class _Collation:
             return values
         if type(first) is GpuField:
             if any(value is not first for value in values):
-                raise UnevenSamplesError
+                raise NeedsCpuError
             return first
         if isinstance(first, _NUMBERS) or is_tensor(first):
             return self._of_numbers(values, name, is_first)

@@ -18,8 +18,8 @@ class GpuField:
     number: int
 
 
-class UnevenSamplesError(Exception):
-    """Samples differ in their images' number, place or shape, which the CPU's collation has to judge."""
+class NeedsCpuError(Exception):
+    """The batch has to be made again on the CPU, as when its samples differ in their images' number or shape."""
 
 
 class GpuFields:
@@ -39,13 +39,13 @@ class GpuFields:
 
     def add(self, images: list[DeferredTensor]) -> None:
         if self._count not in (None, len(images)):
-            raise UnevenSamplesError
+            raise NeedsCpuError
         if images:
             self._lowering = self._lowering or gpu.Lowering(self._empty, self._size, self._kept)
             try:
                 self._lowering.add(images)
             except gpu.UnevenImagesError:
-                raise UnevenSamplesError from None
+                raise NeedsCpuError from None
         self._count = len(images)
 
     def add_labelled(self, sample: Any) -> tuple[GpuField, int] | None:

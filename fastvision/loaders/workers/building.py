@@ -1,14 +1,16 @@
 """Making one batch, the same way in a thread, in a process or in the caller."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain, islice
 from typing import Any, NoReturn
 
 from fastvision.image import arrays
+from fastvision.image.deferred import deferral
+from fastvision.loaders import inspection
 from fastvision.loaders.batching import collate
 from fastvision.loaders.batching.columns import Columns, Memory
-from fastvision.loaders.batching.gpu_fields import GpuFields, UnevenSamplesError
+from fastvision.loaders.batching.gpu_fields import GpuFields, NeedsCpuError
 from fastvision.loaders.batching.images import with_images_deferred
 from fastvision.loaders.caching import FrozenRandomnessError
 from fastvision.loaders.workers.seeding import Seeder
@@ -16,7 +18,7 @@ from fastvision.loaders.workers.work import Result, StoppedError, Task, Work
 from fastvision.randomness import derive_seed
 
 _MAX_SUBSTITUTES = 100
-_NOT_A_BAD_SAMPLE = (MemoryError, FrozenRandomnessError, UnevenSamplesError)
+_NOT_A_BAD_SAMPLE = (MemoryError, FrozenRandomnessError, NeedsCpuError)
 
 
 def build(
@@ -25,7 +27,7 @@ def build(
     """The whole batch. A stream passes its `samples`."""
     try:
         builder = BatchBuilder(work, task, memory)
-        with deferring(work):
+        with deferring(work, task.on_cpu):
             if work.reads_batches:
                 samples = builder.read_batch(seeder)
             if samples is not None:
@@ -36,20 +38,35 @@ def build(
                         raise StoppedError
                     builder.load(row, seeder)
         return builder.finish(seeder)
-    except UnevenSamplesError:
+    except NeedsCpuError:
         given = None if work.reads_batches else samples
         return build(work, task._replace(on_cpu=True), memory, seeder, is_stopping, given)
     finally:
         seeder.end_batch()
 
 
-def deferring(work: Work) -> AbstractContextManager[Any]:
+def deferring(work: Work, on_cpu: bool = False) -> AbstractContextManager[Any]:
     """Lets transforms leave their last step to the batch, where no code of the user's would see that."""
     if work.collate_fn or not work.is_batched:
         return nullcontext()
     if not work.is_foreign:
         return arrays.deferring()
-    return arrays.deferring(stand_ins=True) if work.renders_on_gpu and not work.cache else nullcontext()
+    return arrays.deferring(stand_ins=True) if _uses_stand_ins(work) and not on_cpu else nullcontext()
+
+
+def _uses_stand_ins(work: Work) -> bool:
+    """They put off a damaged file's error, which users' code may catch, so it must be possible to redo a sample."""
+    can_redo = not inspection.is_iterable(work.dataset) or inspection.is_ours(work.dataset)
+    return work.is_foreign and work.renders_on_gpu and not work.cache and can_redo
+
+
+@contextmanager
+def _not_deferring() -> Iterator[None]:
+    was_on, deferral.is_on = deferral.is_on, False
+    try:
+        yield
+    finally:
+        deferral.is_on = was_on
 
 
 class BatchBuilder:
@@ -77,7 +94,15 @@ class BatchBuilder:
         work = self._work
         seeder.begin_sample(derive_seed(self._task.seed, self._task.step.positions[row]), index)
         sample = work.cache.get(index, work.dataset.__getitem__) if work.cache else work.dataset[index]
-        self._samples[row] = self._placed(sample, row)
+        try:
+            self._samples[row] = self._placed(sample, row)
+        except OSError:
+            if not (work.is_foreign and deferral.is_on):
+                raise
+        else:
+            return
+        with _not_deferring():  # so that the error arises where the dataset may catch it
+            self._load(row, index, seeder)
 
     def _placed(self, sample: Any, row: int) -> Any:
         form = self._work.form
@@ -121,8 +146,13 @@ class BatchBuilder:
         """Samples that were loaded elsewhere. A `collate_fn` gets them as they are, as they may be anything."""
         if self._work.collate_fn or not isinstance(samples, Sequence) or len(samples) != len(self._kept_rows()):
             self._samples, self._columns, self._gpu_fields = samples, None, None
-        else:
+            return
+        try:
             self._samples = [self._placed(sample, row) for sample, row in zip(samples, self._kept_rows(), strict=True)]
+        except OSError:
+            if self._work.is_foreign and deferral.is_on:
+                raise NeedsCpuError from None  # where the dataset may catch it
+            raise
 
     def _recover(self, row: int, error: Exception, load: Callable[[Any], Any]) -> None:
         """Raises, drops the row, or loads another. Any index but the sampler's might belong to the validation set."""
