@@ -43,6 +43,7 @@ BY_ROWS = {
     "products": lambda x: x @ MATRIX + tf.matmul(x, x, True) + tf.einsum("...i,ij->...j", x, MATRIX),
     "products over the batch": lambda x: tf.einsum("abcd,abce->de", x, x) + tf.matmul(x[:, 0, 0], x[:, 1, 1], True),
     "pools": lambda x: tf.nn.max_pool2d(x, 2, 2, "SAME") + tf.nn.avg_pool2d(tf.nn.lrn(x), 2, 2, "SAME"),
+    "a pool before a mean": lambda x: (pooled := tf.nn.max_pool2d(x, 2, 2, "SAME")) / tf.reduce_mean(pooled**2),
     "volumes": lambda x: tf.nn.avg_pool3d(tf.nn.conv3d(volume(x), KERNEL[None], [1] * 5, "SAME"), 2, 2, "SAME"),
     "resizes": lambda x: sum(tf.image.resize(x, (6, 6), how) for how in ("bilinear", "nearest", "bicubic", "lanczos3")),
     "depth": lambda x: tf.nn.depth_to_space(tf.nn.depthwise_conv2d(x, KERNEL, [1] * 4, "SAME"), 2),

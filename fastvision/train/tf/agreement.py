@@ -9,7 +9,7 @@ import tensorflow as tf
 import xxhash
 
 from fastvision.train.tf.collectives import Cluster, digest
-from fastvision.train.tf.graphs import Dataflow
+from fastvision.train.tf.dataflow import Dataflow
 from fastvision.train.tf.tasks import Seeds
 
 

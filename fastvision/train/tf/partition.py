@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from fastvision.train.tf.graphs import Dataflow
+from fastvision.train.tf.dataflow import Dataflow
 from fastvision.train.tf.rules import Rule, multiplications, rule_for
 from fastvision.train.tf.values import Layout, Value
 

@@ -12,6 +12,7 @@ from fastvision.train.tf.agreement import Shards
 from fastvision.train.tf.calls import Call
 from fastvision.train.tf.checking import ForwardCheck
 from fastvision.train.tf.collectives import Cluster
+from fastvision.train.tf.dataflow import Dataflow
 from fastvision.train.tf.partition import Plan
 from fastvision.train.tf.replicas import DeviceProgram, Devices, Program, Replicas
 from fastvision.train.tf.values import Layout, Task, Value
@@ -96,7 +97,7 @@ class ParallelStep:
 
     def _prepare(self, call: Call, specs: list[tf.TypeSpec], shards: Shards | None) -> Callable[..., Any]:
         traced = graphs.trace(call.bind(self._step), specs)
-        flow = graphs.Dataflow(traced)
+        flow = Dataflow(traced)
         if shards:
             plan = Plan(flow, sum(shards.sizes), frozenset(part.name for part in flow.arguments if part.shape.rank))
         else:
@@ -125,7 +126,7 @@ class ParallelStep:
             )
         return bool(plan.rules)
 
-    def _agree(self, traced: graphs.Function, flow: graphs.Dataflow, cluster: Cluster) -> tasks.Seeds:
+    def _agree(self, traced: graphs.Function, flow: Dataflow, cluster: Cluster) -> tasks.Seeds:
         """Checks that the machines have the same step, and gives them rank 0's variables and seeds."""
         agreement.check_same_step(flow, cluster)
         by_handle = {id(variable.handle): variable for variable in traced.variables}

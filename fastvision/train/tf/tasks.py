@@ -49,14 +49,26 @@ def replica_task(plan: Plan, segment: Segment, size: int, jit_compile: bool = Fa
         values = dict(zip(segment.inputs, inputs, strict=True))
         constants: dict[str, tf.Tensor] = {}
         for operation in segment.operations:
-            outputs = graphs.copy_operation(operation, _replica_inputs(plan, operation, size, values, constants))
-            _keep_outputs(plan, operation, outputs, size, values)
+            own = _replica_inputs(plan, operation, size, values, constants)
+            if (pooling := _pooling_of(plan, operation)) and pooling not in segment.operations:
+                # oneDNN's gradient needs the pooling in its own graph. Eigen's takes as long as 16 poolings.
+                own[1] = graphs.copy_operation(pooling, own[:1])[0]
+            _keep_outputs(plan, operation, graphs.copy_operation(operation, own), size, values)
         return [values[value] for value in segment.outputs]
 
     if not segment.outputs:
         return Task(None, [], [])
     specs = [spec_on_replica(plan, value, size) for value in segment.inputs]
     return Task(graphs.trace(run, specs, jit_compile), segment.inputs, segment.outputs)
+
+
+def _pooling_of(plan: Plan, gradient: tf.Operation) -> tf.Operation | None:
+    """The maximum pooling of which the operation is the gradient, if it is one."""
+    if gradient.type not in ("MaxPoolGrad", "MaxPool3DGrad"):
+        return None
+    unpooled, pooled, _ = plan.flow.inputs[gradient]
+    is_its_pooling = pooled.op.type + "Grad" == gradient.type and plan.flow.inputs[pooled.op][0] is unpooled
+    return pooled.op if is_its_pooling else None
 
 
 def _replica_inputs(
