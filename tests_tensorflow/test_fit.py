@@ -13,6 +13,7 @@ from fastvision.datasets import ImageFiles
 from fastvision.loaders import Loader
 from fastvision.train import evaluate, fit, predict
 from fastvision.train import keras as ours
+from fastvision.train.tf.graphs import COMPILED
 from fastvision.train.tf.processes import Processes
 from tests.scripts import run
 from tests_tensorflow.common import (
@@ -207,6 +208,23 @@ def test_a_directory_with_steps_per_epoch_in_mixed_precision(image_folder, polic
     assert (int(together.optimizer.iterations), float(together.optimizer.dynamic_scale)) == (12, 1024)
     assert_same(together.weights, alone.weights, atol=0.01)  # 16 bits have two or three digits
     assert np.abs(together.get_weights()[-2] - compiled().get_weights()[-2]).max() > 0.05
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_what_needs_xla_keeps_it(jit_compile):
+    """Without oneDNN a CPU has no grouped convolution's gradient, and XLA draws other masks."""
+
+    def model():
+        extra = keras.layers.Conv2D(4, 1, groups=2, kernel_initializer="ones"), keras.layers.Dropout(0.5, seed=1)
+        return compiled(keras.Sequential, *extra, jit_compile=jit_compile)
+
+    alone, together = model(), model()
+    alone.fit(X, Y, shuffle=False, verbose=0)
+    with divided() as plans:
+        fit(together, X, Y, shuffle=False, verbose=0, num_processes=2)
+    assert_same_training(together, alone)
+    compiled_kinds = {operation.type for operation in plans[0].rules if COMPILED in operation.node_def.attr}
+    assert {"Conv2D", "Conv2DBackpropFilter"} <= compiled_kinds
 
 
 def test_a_model_that_was_made_in_a_strategys_scope():

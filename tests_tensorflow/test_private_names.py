@@ -58,6 +58,7 @@ def test_the_strategy_of_a_model_and_its_optimizer():
 
 
 def test_the_state_of_the_runtime():
+    assert private.uses_onednn()  # as conftest.py asks
     assert not private.has_joined_cluster()
     assert not tf.function(private.is_compiling, autograph=False)()
     assert tf.function(private.is_compiling, autograph=False, jit_compile=True)()
@@ -73,7 +74,18 @@ def test_functions_and_their_graphs():
     outer = tf.function(lambda values: inner(values), autograph=False).get_concrete_function(tf.TensorSpec([]))
     assert list(map(float, private.call_flat(outer, [tf.constant(2.0)]))) == [-2]
     (call,) = [operation for operation in outer.graph.get_operations() if operation.type == "PartitionedCall"]
+    assert not private.is_compiled_call(call)
+    compiled = tf.function(lambda: tf.function(lambda: 1, jit_compile=True)()).get_concrete_function()
+    assert any(map(private.is_compiled_call, compiled.graph.get_operations()))
     assert private.called_graph(call).outputs[0].op.inputs[0].op.type == "Neg"
+
+
+def test_functions_from_another_process():
+    graph = tf.compat.v1.GraphDef()
+    graph.library.function.append(tf.function(lambda: tf.constant(3)).get_concrete_function().function_def)
+    graph.library.function[0].signature.name = "from_elsewhere"
+    private.register_functions(graph)
+    assert int(tf.raw_ops.PartitionedCall(args=[], Tout=[tf.int32], f="from_elsewhere")[0]) == 3
 
 
 def test_a_view_of_a_tensor():

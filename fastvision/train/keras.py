@@ -1,7 +1,7 @@
 """Keras's `Model` and `Sequential`, whose loops take a Loader and `num_processes`. See docs/tensorflow.md."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from fastvision.frameworks import require
 
@@ -14,7 +14,7 @@ from fastvision.train.tf import fitting, private  # noqa: E402
 
 __all__ = ["Model", "Sequential"]
 
-_Callbacks = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
+_Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 
 
 class Model(keras.Model):
@@ -38,7 +38,7 @@ class Model(keras.Model):
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: int | str = "auto",
-        callbacks: _Callbacks = None,
+        callbacks: _Callbacks: TypeAlias = None,
         validation_split: float = 0.0,
         validation_data: object = None,
         shuffle: bool = True,
@@ -85,7 +85,7 @@ class Model(keras.Model):
         verbose: int | str = "auto",
         sample_weight: object = None,
         steps: int | None = None,
-        callbacks: _Callbacks = None,
+        callbacks: _Callbacks: TypeAlias = None,
         return_dict: bool = False,
         *,
         num_processes: ProcessCount = 1,
@@ -116,7 +116,7 @@ class Model(keras.Model):
         batch_size: int | None = None,
         verbose: int | str = "auto",
         steps: int | None = None,
-        callbacks: _Callbacks = None,
+        callbacks: _Callbacks: TypeAlias = None,
         *,
         num_processes: ProcessCount = 1,
         cores_per_process: int | None = None,

@@ -29,10 +29,10 @@ class Shards(NamedTuple):
 def whole_specs(specs: Sequence[tf.TypeSpec], cluster: Cluster) -> tuple[list[tf.TypeSpec], Shards]:
     """The types of the batch of which this machine has a part with these `specs`."""
     gathered = cluster.all_gather_object(list(specs), "run a step")
-    sizes = []
+    sizes: list[int] = []
     for own in gathered:
-        counts = {spec.shape[0] if isinstance(spec, tf.TensorSpec) else None for spec in own if spec.shape.rank}
-        if len(counts) != 1 or None in counts:
+        counts = {spec.shape[0] if isinstance(spec, tf.TensorSpec) else -1 for spec in own if spec.shape.rank}
+        if len(counts) != 1 or -1 in counts:
             raise ValueError(f"A machine's part of a batch must be dense tensors of as many rows each, not {own}")
         sizes.append(counts.pop())
     wholes = [

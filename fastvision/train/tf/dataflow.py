@@ -13,6 +13,10 @@ _COPIES = "EnsureShape", "Identity", "IdentityN", "PreventGradient", "Snapshot",
 class Dataflow:
     """What a traced function computes, with nested calls inlined, and copies and dead operations left out.
 
+    Args:
+        traced: The function.
+        jit_compile: Whether XLA would compile it.
+
     Attributes:
         arguments: The placeholders of the function's arguments.
         captures: The eager tensor behind each other placeholder, by its name.
@@ -21,8 +25,8 @@ class Dataflow:
         inputs: Each operation's inputs, also for constants and dead ones.
     """
 
-    def __init__(self, traced: graphs.Function) -> None:
-        function = simplified(traced)
+    def __init__(self, traced: graphs.Function, jit_compile: bool = False) -> None:
+        function = simplified(traced, jit_compile)
         self._functions = traced, function  # they own the branches, loop bodies and Python functions that are named
         count = len(function.inputs) - len(function.captured_inputs)
         self.arguments: list[tf.Tensor] = function.inputs[:count]

@@ -14,7 +14,7 @@ from fastvision.structures import leaves
 from fastvision.train import launch
 from fastvision.train.tf import private
 from fastvision.train.tf.calls import Call
-from fastvision.train.tf.scope import current_scope, dataset_of, open_scope
+from fastvision.train.tf.scope import Scope, current_scope, dataset_of, open_scope
 from fastvision.train.tf.step import ParallelStep
 from fastvision.train.tf.strategies import average_loss
 
@@ -41,7 +41,6 @@ class distributed_step(Generic[Arguments, Result]):
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Result]:
         return self if instance is None else functools.partial(self, instance)
 
-    @tf.autograph.experimental.do_not_convert
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """Runs the step.
 
@@ -52,6 +51,11 @@ class distributed_step(Generic[Arguments, Result]):
         scope = current_scope()
         if scope is None or scope.replicas is None:
             return self._step(*args, **kwargs)
+        return self._run_in(scope, args, kwargs)
+
+    @tf.autograph.experimental.do_not_convert
+    def _run_in(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Result:
+        assert scope.replicas is not None
         scope.step_calls += 1
         if self not in scope.steps:
             is_traced = isinstance(self._step, tf.types.experimental.PolymorphicFunction)

@@ -93,7 +93,7 @@ class Plan:
     def _take_over_producers(self) -> None:
         """What is needed only by rows is made by rows: an image's preparation, or a mean's gradient."""
         needed_whole = {tensor.op for tensor in self.flow.results}
-        needed_by_rows = set()
+        needed_by_rows: set[tf.Operation] = set()
         for operation in reversed(self.flow.operations):
             if operation in needed_by_rows and operation not in needed_whole and operation not in self.rules:
                 rule = rule_for(operation, self.batch_size)

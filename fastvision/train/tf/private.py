@@ -11,6 +11,7 @@ from keras.src.models import functional, model
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import function_def_to_graph, tensor_util
 from tensorflow.python.ops import control_flow_util
+from tensorflow.python.util import _pywrap_util_port
 
 Functional: type[keras.Model] = functional.Functional
 
@@ -86,6 +87,11 @@ def is_recording_gradients() -> bool:
     return record.could_possibly_record()
 
 
+def uses_onednn() -> bool:
+    """Whether this process runs convolutions with oneDNN. By default that depends on the CPU."""
+    return _pywrap_util_port.IsMklEnabled()
+
+
 def is_compiling() -> bool:
     """Whether the function being traced is one that XLA will compile."""
     return control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
@@ -94,6 +100,12 @@ def is_compiling() -> bool:
 def is_jit_compiled(function: tf.types.experimental.PolymorphicFunction) -> bool:
     """Whether a `tf.function` was made with `jit_compile=True`."""
     return bool(function._jit_compile)
+
+
+def is_compiled_call(call: tf.Operation) -> bool:
+    """Whether a PartitionedCall is that of a function with `jit_compile=True`."""
+    attributes = call.node_def.attr
+    return "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
 
 
 def call_flat(function: tf.types.experimental.ConcreteFunction, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -106,6 +118,13 @@ def called_graph(call: tf.Operation) -> tf.Graph:
     definition = context.context().get_function_def(call.get_attr("f").name)
     with tf.init_scope():  # where it finds the functions that this one names
         return function_def_to_graph.function_def_to_graph(definition, propagate_device_spec=True)
+
+
+def register_functions(graph: tf.compat.v1.GraphDef) -> None:
+    """Makes the functions that a graph calls known to this process, which importing the graph does not."""
+    for definition in graph.library.function:
+        if not context.context().has_function(definition.signature.name):
+            context.context().add_function_def(definition)
 
 
 def array_view(tensor: tf.Tensor) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import mmap
 import multiprocessing
+import os
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -22,12 +23,14 @@ from fastvision.train.tf.worker import Load, PortableTask, Run, Slot, Unload, Wo
 
 _ALIGNMENT = 64  # TensorFlow's
 
-# What "auto" reckons with. It times nothing, so that a seeded run always rounds the same way.
-_SECONDS_A_MULTIPLICATION = 2.5e-11
-_SECONDS_AN_ELEMENT = 3e-10
-_SECONDS_A_STAGE = 6e-4
-_SECONDS_A_BYTE_EXCHANGED = 1e-10
-_SHARE_SAVED = 0.2  # of the divided work's time, against one process with as many threads
+# What "auto" reckons with, as measured on a Zen 5 core. It times nothing, so that a seeded run always rounds alike.
+_SECONDS_A_MULTIPLICATION = 8e-12
+_SECONDS_AN_ELEMENT = 4e-10
+_SECONDS_A_STAGE = 1e-3
+_SECONDS_A_BYTE_EXCHANGED = 1.5e-10
+# The shares of those times that workers save. One process's threads divide products well, and all else less well.
+_SAVED_OF_MULTIPLICATIONS, _SAVED_OF_ELEMENTS = 0.01, 0.18
+_SAVED_BY_ONEDNN = 1.0  # which workers have on any CPU, and which halves the time
 
 
 class Processes(Replicas):
@@ -76,15 +79,15 @@ class Processes(Replicas):
         """See `Replicas.pays_off`."""
         if not self._is_optional:
             return True
-        work = sum(
-            multiplications(operation) * _SECONDS_A_MULTIPLICATION
-            + operation.outputs[0].shape.num_elements() * _SECONDS_AN_ELEMENT
-            for operation in plan.rules
-        )
+        products = sum(map(multiplications, plan.rules)) * _SECONDS_A_MULTIPLICATION
+        elements = sum(operation.outputs[0].shape.num_elements() for operation in plan.rules) * _SECONDS_AN_ELEMENT
+        saved = products * _SAVED_OF_MULTIPLICATIONS + elements * _SAVED_OF_ELEMENTS
+        if not private.uses_onednn() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
+            saved += (products + elements) * _SAVED_BY_ONEDNN / self._size
         exchanged = [plan.tensors[value.name] for stage in plan.stages for value in (*stage.sent, *stage.returned)]
         exchange = sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in exchanged)
         cost = (len(plan.stages) - 1) * _SECONDS_A_STAGE + exchange * _SECONDS_A_BYTE_EXCHANGED
-        return plan.batch_size >= self._size and work * _SHARE_SAVED > cost
+        return plan.batch_size >= self._size and saved > cost
 
     def load(self, plan: Plan, jit_compile: bool) -> Program:
         """See `Replicas.load`."""

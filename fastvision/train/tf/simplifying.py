@@ -13,11 +13,14 @@ _SHAPE_READERS = "Rank", "Shape", "ShapeN", "Size"
 _BROADCASTING = "AddN", "AddV2", "Cast", "Mul", "Neg", "RealDiv", "Sub"
 
 
-def simplified(function: graphs.Function) -> graphs.Function:
-    """A function of the same tensors, flattened, that returns a list of the same tensors."""
+def simplified(function: graphs.Function, is_compiled: bool) -> graphs.Function:
+    """A function of the same tensors, flattened, that returns a list of the same tensors.
+
+    `is_compiled` tells whether XLA would run it as a whole.
+    """
     arguments = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
     return graphs.trace(
-        lambda *values: _Rewriter().copy_graph(function.graph, [*values, *function.captured_inputs]),
+        lambda *values: _Rewriter().copy_graph(function.graph, [*values, *function.captured_inputs], is_compiled),
         list(map(graphs.spec_of, arguments)),
     )
 
@@ -26,7 +29,7 @@ class _Rewriter:
     def __init__(self) -> None:
         self._unbroadcast: dict[str, tf.Tensor] = {}  # by a tensor's name, a smaller one that it only repeats
 
-    def copy_graph(self, graph: tf.Graph, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def copy_graph(self, graph: tf.Graph, inputs: Sequence[tf.Tensor], is_compiled: bool) -> list[tf.Tensor]:
         """Shapes are inferred anew, so a function that was traced for any batch size gets static ones."""
         copies = dict(zip((placeholder.name for placeholder in graph.inputs), inputs, strict=True))
         for operation in graphs.in_order(graph):
@@ -34,15 +37,16 @@ class _Rewriter:
                 continue
             own = [copies[tensor.name] for tensor in operation.inputs]
             if operation.type in _CALLS:
-                outputs = self.copy_graph(private.called_graph(operation), own)
+                body = private.called_graph(operation)
+                outputs = self.copy_graph(body, own, is_compiled or private.is_compiled_call(operation))
             else:
-                outputs = self._copy(operation, own)
+                outputs = self._copy(operation, own, is_compiled)
             copies.update(zip((output.name for output in operation.outputs), outputs, strict=True))
         return [copies[tensor.name] for tensor in graph.outputs]
 
-    def _copy(self, original: tf.Operation, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def _copy(self, original: tf.Operation, inputs: Sequence[tf.Tensor], is_compiled: bool) -> list[tf.Tensor]:
         with tf.device(original.device):
-            outputs = graphs.copy_operation(original, inputs)
+            outputs = graphs.copy_operation(original, inputs, **({graphs.COMPILED: 1} if is_compiled else {}))
             for output, known in zip(outputs, original.outputs, strict=True):
                 output.set_shape(known.shape)
             if len(outputs) != 1 or not outputs[0].dtype.is_floating:

@@ -97,7 +97,7 @@ class ParallelStep:
 
     def _prepare(self, call: Call, specs: list[tf.TypeSpec], shards: Shards | None) -> Callable[..., Any]:
         traced = graphs.trace(call.bind(self._step), specs)
-        flow = Dataflow(traced)
+        flow = Dataflow(traced, self._jit_compile)
         if shards:
             plan = Plan(flow, sum(shards.sizes), frozenset(part.name for part in flow.arguments if part.shape.rank))
         else:

@@ -1,7 +1,7 @@
 """Correct steps on the replicas of a MirroredStrategy or MultiWorkerMirroredStrategy."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -14,7 +14,7 @@ from fastvision.train.tf.replicas import Devices
 from fastvision.train.tf.scope import dataset_of
 from fastvision.train.tf.step import ParallelStep
 
-Tensors = tf.Tensor | tuple[Any, ...] | list[Any] | dict[str, Any]  # one, or a nest of them
+Tensors: TypeAlias = tf.Tensor | tuple[Any, ...] | list[Any] | dict[str, Any]  # one, or a nest of them
 Loss = Callable[[Tensors, Tensors], tf.Tensor]
 
 

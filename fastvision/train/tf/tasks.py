@@ -32,7 +32,7 @@ def caller_task(plan: Plan, segment: Segment, seeds: Seeds | None = None) -> Tas
         for operation in segment.operations:
             own = list(map(fetch, flow.inputs[operation]))
             with tf.device(operation.device):
-                outputs = graphs.copy_operation(operation, own, **(seeds or {}).get(operation, {}))
+                outputs = graphs.copy_for_running(operation, own, **(seeds or {}).get(operation, {}))
             copies.update(zip((output.name for output in operation.outputs), outputs, strict=True))
         return [fetch(plan.tensors[value.name]) for value in segment.outputs]
 
@@ -53,7 +53,7 @@ def replica_task(plan: Plan, segment: Segment, size: int, jit_compile: bool = Fa
             if (pooling := _pooling_of(plan, operation)) and pooling not in segment.operations:
                 # oneDNN's gradient needs the pooling in its own graph. Eigen's takes as long as 16 poolings.
                 own[1] = graphs.copy_operation(pooling, own[:1])[0]
-            _keep_outputs(plan, operation, graphs.copy_operation(operation, own), size, values)
+            _keep_outputs(plan, operation, graphs.copy_for_running(operation, own), size, values)
         return [values[value] for value in segment.outputs]
 
     if not segment.outputs:

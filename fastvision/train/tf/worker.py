@@ -55,10 +55,11 @@ class PortableTask(NamedTuple):
         """Makes a function of the graph again."""
         if not self.graph:
             return Task(None, [], [])
+        definition = tf.compat.v1.GraphDef.FromString(self.graph)
+        private.register_functions(definition)
         names = [name for name, _ in self.inputs.values()]
 
         def run(*inputs: tf.Tensor) -> list[tf.Tensor]:
-            definition = tf.compat.v1.GraphDef.FromString(self.graph)
             return tf.import_graph_def(definition, dict(zip(names, inputs, strict=True)), list(self.outputs.values()))
 
         function = graphs.trace(run, [spec for _, spec in self.inputs.values()], jit_compile)
