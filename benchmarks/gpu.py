@@ -10,6 +10,7 @@ import importlib.util
 import os
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import islice, repeat
@@ -163,7 +164,11 @@ ROWS: list[tuple[int, str, Callable[[Path], str]]] = [
 
 class Measurer:
     def row(self, number: int, root: Path) -> str:
-        return ROWS[number][2](root)
+        try:
+            return ROWS[number][2](root)
+        except Exception as error:  # the other rows are still worth having
+            traceback.print_exc()
+            return f"failed: {type(error).__name__}"
 
 
 def write_data(folder: Path, root: Path) -> None:
