@@ -2,19 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.dev
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 SANITIZED := build/sanitized
 FUZZED := build/fuzz
 SECONDS ?= 60
 FUZZING := -max_total_time=$(SECONDS) -timeout=10 -max_len=30000 -artifact_prefix=$(FUZZED)/
 
-.PHONY: demo test lint sanitize fuzz install-check bench
+.PHONY: demo test test-slow test-oldest docs lint sanitize fuzz install-check bench
 
 demo: $(READY)  # make demo FOLDER=path/to/images uses your own
 	$(BIN)/fastvision demo $(if $(FOLDER),"$$FOLDER")
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal
-	$(BIN)/pytest -n 2 --dist worksteal tests_tensorflow
+	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" tests_tensorflow
+
+test-slow: $(READY)  # those that start processes with a framework, or take several seconds
+	$(PYTEST) -m slow
+	$(PYTEST) -m slow tests_tensorflow
+
+test-oldest: $(READY)  # `make test` with the oldest versions that pyproject.toml allows
+	mkdir -p build && $(BIN)/python tests/oldest_versions.py > build/oldest.txt
+	PIP_CONSTRAINT=$(abspath build/oldest.txt) $(MAKE) test VENV=.venv-oldest
+
+docs: $(READY)  # the manual and the API reference, in build/manual
+	$(BIN)/mkdocs build -q
 
 lint: $(READY)
 	$(BIN)/ruff check

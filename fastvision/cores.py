@@ -11,16 +11,24 @@ from fastvision import machine
 from fastvision.machine import Core
 from fastvision.ranks import local_place
 
+__all__ = ["Share", "divide", "own_share", "pin_this_process", "pin_this_thread"]
+
 LOADER_THREADS_VARIABLE = "FASTVISION_LOADER_THREADS"  # how a launcher tells a process that it already has its share
 
 
 @dataclass(frozen=True)
 class Share:
-    """One process's part of the machine."""
+    """One process's part of the machine.
 
-    cpus: tuple[int, ...]  # one of each physical core first, then their siblings
-    threads: int  # how many of them the cgroup quota can keep busy
-    model_threads: int  # no more than one a physical core, as matrix code gains nothing from SMT
+    Attributes:
+        cpus: One of each physical core first, then their siblings.
+        threads: How many of them the cgroup quota can keep busy.
+        model_threads: No more than one a physical core, as matrix code gains nothing from SMT.
+    """
+
+    cpus: tuple[int, ...]
+    threads: int
+    model_threads: int
 
     @property
     def loader_threads_beside_model(self) -> int:
@@ -28,14 +36,22 @@ class Share:
         return math.ceil(self.threads / 2)
 
     def cpus_of_thread(self, thread: int, thread_count: int) -> tuple[int, ...]:
-        """A CPU each if the threads fill the share. Fewer threads float, or two jobs would both take its first CPUs."""
+        """Where one `thread` of `thread_count` may run: on a CPU of its own if they fill the share.
+
+        Fewer threads float, or two jobs would both take its first CPUs.
+        """
         return (self.cpus[thread],) if thread_count == len(self.cpus) else self.cpus
 
 
 def divide(processes: int, cores: Sequence[Core] | None = None, quota: float | None = None) -> list[Share]:
     """Neighbouring whole cores for each process, which keeps it on one NUMA node where the numbers allow.
 
-    With more processes than cores they get single CPUs, and past that they share them. The default is this machine.
+    With more processes than cores they get single CPUs, and past that they share them.
+
+    Args:
+        processes: How many shares to make.
+        cores: The physical cores to divide. By default those that this process may use.
+        quota: With `cores`, how many CPUs' worth of time the job may take.
     """
     if cores is None:
         cores, quota = machine.physical_cores(machine.allowed_cpus()), machine.cpu_quota()
@@ -61,20 +77,21 @@ def loader_plan() -> tuple[Share, int]:
 
 
 def own_share() -> Share:
-    """Of a process that another launcher started. torchrun leaves its ranks unpinned; srun may have bound them."""
+    """This process's share, if another launcher started it. torchrun leaves its ranks unpinned; srun may bind them."""
     rank, count = local_place()
     is_bound = "SLURM_LOCALID" in os.environ and len(machine.allowed_cpus()) * count <= (os.cpu_count() or 1)
     return divide(1)[0] if is_bound and "LOCAL_RANK" not in os.environ else divide(count)[rank % count]
 
 
 def pin_this_process(cpus: Iterable[int]) -> None:
+    """Ties all threads of this process to these `cpus`."""
     with suppress(OSError, AttributeError):
         for thread in os.listdir("/proc/self/task"):
             os.sched_setaffinity(int(thread), cpus)
 
 
 def pin_this_thread(cpus: Iterable[int]) -> None:
-    """Threads that it starts later inherit the CPUs. Where the system cannot or will not pin, it runs unpinned."""
+    """Ties this thread, and those that it starts later, to these `cpus`, where the system allows that."""
     if hasattr(os, "sched_setaffinity"):
         with suppress(OSError):
             os.sched_setaffinity(0, cpus)

@@ -5,11 +5,14 @@ import importlib
 import sys
 from typing import Any
 
+__all__ = ["is_tensor", "loaded", "require"]
+
 _EXTRAS = {"tensorflow_serving": "serving", "tensorflow": "tensorflow", "keras": "tensorflow", "fsspec": "remote"}
 
 
 @functools.cache
 def require(module: str) -> Any:
+    """Imports a `module` of an optional framework, or says which of fastvision's extras installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -24,7 +27,7 @@ def require(module: str) -> Any:
 
 
 def loaded(module: str) -> Any:
-    """The module if the program has imported it, else None.
+    """The `module` if the program has imported it, else None.
 
     `sys.modules` alone would give a module that another thread is still importing, and half of torch crashes.
     """
@@ -32,6 +35,6 @@ def loaded(module: str) -> Any:
 
 
 def is_tensor(value: object) -> bool:
-    """Without importing torch: whoever holds a tensor has done so."""
+    """Whether `value` is a torch tensor, without importing torch: whoever holds one has done so."""
     torch = loaded("torch")
     return torch is not None and isinstance(value, torch.Tensor)

@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 
+__all__ = ["Place", "current_place", "local_place"]
+
+
 class Place(NamedTuple):
-    """A process's number, counted from 0, and the number of processes."""
+    """A process's `rank`, counted from 0, among `world_size` processes."""
 
     rank: int
     world_size: int
 
 
 def current_place() -> Place:
-    """From torch.distributed, else from the variables of torchrun (which `fit` sets too), TensorFlow or srun."""
+    """This process's place in its job: from torch.distributed, else torchrun's, TensorFlow's or srun's variables."""
     if place := _process_group():
         return place
     environment = os.environ
@@ -32,7 +35,7 @@ def current_place() -> Place:
 
 
 def local_place() -> Place:
-    """Among the job's processes on this machine."""
+    """This process's place among those of its job on this machine."""
     environment = os.environ
     if "LOCAL_RANK" in environment and "LOCAL_WORLD_SIZE" in environment:
         return Place(int(environment["LOCAL_RANK"]), int(environment["LOCAL_WORLD_SIZE"]))

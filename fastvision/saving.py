@@ -13,6 +13,9 @@ _ATTEMPTS = 3
 _ABANDONED_SECONDS = 3600  # where there are no locks to ask
 
 
+__all__ = ["locked", "write_whole"]
+
+
 def write_whole(path: Path, content: bytes | memoryview, durable: bool = False, *, tidy: bool = True) -> None:
     """Writes a file beside `path`, and then renames it.
 

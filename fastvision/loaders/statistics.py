@@ -12,14 +12,23 @@ logger = logging.getLogger("fastvision")
 
 @dataclass
 class Statistics:
-    """Of a loader's latest pass."""
+    """How a loader's latest pass went.
+
+    Attributes:
+        batches: How many were delivered.
+        seconds: From the start of the pass to its latest batch.
+        waited_seconds: How much of that the consumer spent waiting.
+        index_hits: Files whose seek index was known, in all loaders of this process.
+        index_misses: Files whose index had to be built.
+        skipped: The error of each sample that failed to load, by its index.
+    """
 
     batches: int = 0
     seconds: float = 0
     waited_seconds: float = 0
-    index_hits: int = 0  # of all loaders in this process, during the pass
+    index_hits: int = 0
     index_misses: int = 0
-    skipped: dict[Any, str] = field(default_factory=dict)  # an index and its error
+    skipped: dict[Any, str] = field(default_factory=dict)
 
     @property
     def waiting_share(self) -> float:

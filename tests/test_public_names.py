@@ -1,0 +1,20 @@
+"""Editors and `help` know every public name. The transforms have tests of their own, against torchvision's names."""
+
+import pytest
+
+from tests.public_names import documented_modules, hidden_from_jedi, hidden_from_mypy, unexplained
+
+MODULES = [
+    name for name in documented_modules() if not any(map(name.__contains__, ("transforms", "keras", "tensorflow")))
+]
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_docstrings_explain_every_argument(module):
+    assert not list(unexplained(module))
+
+
+@pytest.mark.slow
+def test_jedi_and_mypy_see_the_real_signatures(tmp_path):
+    assert not [name for module in MODULES for name in hidden_from_jedi(module, tmp_path)]
+    assert not list(hidden_from_mypy(MODULES, tmp_path))
