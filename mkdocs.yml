@@ -5,7 +5,7 @@ theme:
   name: readthedocs
   highlightjs: false # it would come from another host
 hooks: [docs/hooks.py]
-exclude_docs: "*.py*"
+exclude_docs: "/*.py\n__pycache__"
 plugins:
   - search
   - mkdocstrings:
@@ -21,4 +21,4 @@ plugins:
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
-            docstring_options: { warn_missing_types: false }
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false } # tests check those

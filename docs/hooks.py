@@ -10,7 +10,12 @@ CHECKOUT = Path(__file__).parents[1]
 def on_files(files, config):
     readme = (CHECKOUT / "README.md").read_text().replace("](docs/", "](")
     files.append(File.generated(config, "index.md", content=readme))
-    for path in (CHECKOUT / "CHANGELOG.md", CHECKOUT / "LICENSE", *CHECKOUT.glob("examples/*.py")):
+    for path in (
+        CHECKOUT / "CHANGELOG.md",
+        CHECKOUT / "LICENSE",
+        *CHECKOUT.glob("examples/*.py"),
+        *CHECKOUT.glob("*/*.yaml"),
+    ):
         content = path.read_text().replace("](docs/", "](")
         files.append(File.generated(config, str(path.relative_to(CHECKOUT)), content=content))
 

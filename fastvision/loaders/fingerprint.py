@@ -60,6 +60,6 @@ def fingerprint(dataset: Any) -> bytes:
     settings.append(torch and str(torch.get_default_dtype()))
     try:
         _Describer(SimpleNamespace(write=hasher.update), 5).dump((dataset, settings))
-    except (RuntimeError, pickle.PicklingError):  # too deep, or another thread is changing it
+    except Exception:  # too deep, changing in another thread, or an object that objects to being looked at
         return os.urandom(16)
     return hasher.digest()

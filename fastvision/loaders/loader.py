@@ -1,5 +1,6 @@
 """The Loader."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from multiprocessing.context import BaseContext
@@ -133,7 +134,7 @@ class Loader:
         self.is_iterable = inspection.is_iterable(dataset)
         self.dataset, self.drop_last, self.shards_itself = dataset, drop_last, shards_itself
         self.batch_size = batch_size if batch_sampler is None else None
-        place = stated_place(rank, world_size)
+        place, caller = stated_place(rank, world_size), sys._getframe(1)  # noqa: SLF001
         sampling = SamplingOptions(
             dataset,
             self.is_iterable,
@@ -144,6 +145,7 @@ class Loader:
             drop_last,
             place,
             shards_itself,
+            origin=f"{caller.f_code.co_name}:{caller.f_lineno}",
         )
         self.collate_fn = collate_fn or (default_collate if sampling.is_batched else default_convert)
         self.worker_type, self.worker_init_fn = worker_type, worker_init_fn

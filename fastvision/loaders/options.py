@@ -29,6 +29,7 @@ class SamplingOptions:
     drop_last: bool
     place: Place | None  # from the arguments `rank` and `world_size`
     shards_itself: bool | None
+    origin: str  # the line that made the loader, which tells it from others and is the same on all ranks
 
     def __post_init__(self) -> None:
         if self.batch_size is not None:

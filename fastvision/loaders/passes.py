@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from fastvision.loaders.fingerprint import fingerprint
 from fastvision.loaders.preparing import Crew, PassOptions, prepare
 from fastvision.loaders.queueing import BatchQueue, result_of
 from fastvision.loaders.resources import Resources
@@ -52,7 +51,6 @@ class _Pass(ABC):
         self._plan = crew.plan
         self._queue = BatchQueue(crew, pipeline.gpu, options.workers.timeout, recorder.statistics)
         self._has_ended = False
-        self._resources = resources
         weakref.finalize(self, _abandon, self._queue, self._pid)
 
     def _look_ahead(self) -> None:  # noqa: B027
@@ -156,12 +154,6 @@ class _IndexedPass(_Pass):
                 f"{len(skipped)} of this process's {samples:.0f} samples have failed to load, the last with {error} "
                 "Mend the files, or raise max_skipped."
             )
-
-    def _end(self) -> None:
-        if self._options.cache_mb and self._plan.kind != "processes" and not self._has_ended:
-            # What the dataset changed in itself while it was read, such as a file that it opened, is no news.
-            self._resources.cache_fingerprint = fingerprint(self._options.schedule.options.dataset)
-        super()._end()
 
 
 class _StreamPass(_Pass):

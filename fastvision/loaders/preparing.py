@@ -3,8 +3,10 @@
 import logging
 import pickle
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sized
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from fastvision import randomness
@@ -23,6 +25,8 @@ from fastvision.loaders.workers.processes import Processes, ProcessOptions
 from fastvision.loaders.workers.seeding import GeneratorUse
 from fastvision.loaders.workers.threads import Threads
 from fastvision.loaders.workers.work import Work, Workers
+
+_MAX_WATCHED_SAMPLES = 1000  # a larger dataset takes too long to fingerprint for each batch
 
 logger = logging.getLogger("fastvision")
 
@@ -135,7 +139,10 @@ class Crew:
                 logger.warning("Loading without workers, as the dataset cannot be sent to spawned ones: %s", error)
                 self.plan = plan = WorkerPlan("caller", 0, "the dataset cannot be pickled", 1)
         if plan.kind == "caller":
-            return Caller(work, has_timeout=bool(options.timeout))
+            is_cached = work.cache and work.is_foreign and isinstance(work.dataset, Sized)
+            is_watched = is_cached and len(work.dataset) <= _MAX_WATCHED_SAMPLES
+            around_batch = partial(self._resources.reading, work.dataset) if is_watched else nullcontext
+            return Caller(work, bool(options.timeout), around_batch)
         if options.worker_init_fn:
             with randomness.borrowed_globals(seed):
                 for worker in range(plan.count):

@@ -1,11 +1,14 @@
 """What a loader keeps from pass to pass: warm memory, cached samples, and idle workers."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from fastvision.image.arena import Arena
 from fastvision.loaders.batching.pool import shared_pool
 from fastvision.loaders.batching.slabs import SlabPool
+from fastvision.loaders.fingerprint import fingerprint
 from fastvision.loaders.workers.processes import Processes
 
 
@@ -14,7 +17,7 @@ class Resources:
 
     def __init__(self) -> None:
         self.buffers = shared_pool()
-        self.cache_fingerprint: bytes | None = None  # of the dataset that the cached samples are from
+        self._cached_dataset: bytes | None = None  # its fingerprint
         self._cache: tuple[int, Arena] | None = None
         self._idle: tuple[Processes, Hashable] | None = None
         self._pid, self._slabs = os.getpid(), SlabPool()
@@ -26,11 +29,20 @@ class Resources:
         self._notice_fork()
         return self._slabs
 
-    def cache(self, size: int, fingerprint: bytes) -> Arena:
+    def cache(self, size: int, dataset_fingerprint: bytes) -> Arena:
         """An empty one if the dataset has changed."""
-        if self._cache is None or self._cache[0] != size or fingerprint != self.cache_fingerprint:
-            self._cache, self.cache_fingerprint = (size, Arena.create(size)), fingerprint
+        if self._cache is None or self._cache[0] != size or dataset_fingerprint != self._cached_dataset:
+            self._cache, self._cached_dataset = (size, Arena.create(size)), dataset_fingerprint
         return self._cache[1]
+
+    @contextmanager
+    def reading(self, dataset: Any) -> Iterator[None]:
+        """What a dataset changes in itself meanwhile, such as a counter, does not empty the cache."""
+        is_as_cached = fingerprint(dataset) == self._cached_dataset
+        try:
+            yield
+        finally:
+            self._cached_dataset = fingerprint(dataset) if is_as_cached else None
 
     def keep_workers(self, workers: Processes, key: Hashable) -> None:
         """`key` says what they were started for."""

@@ -73,6 +73,17 @@ def test_it_notices_a_changed_dataset(image_folder, change, options):
     assert not torch.equal(images(loader), before)
 
 
+def test_a_dataset_may_count_its_loads_but_not_change_unnoticed():
+    loads, offsets = [], [0]
+    loader = Loader(Calling(6, lambda index: loads.append(index) or index + offsets[0]), 2, cache_mb=1, num_workers=0)
+    list(loader)
+    count = len(loads)
+    for _ in loader:
+        offsets[0] = 10
+    assert len(loads) == count
+    assert torch.cat(list(loader)).tolist() == list(range(10, 16))
+
+
 def through_albumentations(step):
     steps = albumentations.Compose([step])
     return lambda image: torch.from_numpy(steps(image=image.permute(1, 2, 0).numpy())["image"].copy())

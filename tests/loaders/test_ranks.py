@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import subprocess
 
 import pytest
@@ -112,6 +111,11 @@ def test_a_state_from_ranks_without_a_group_resumes_on_others():
     assert sorted(flat(flat(seen))) == list(range(41))
 
 
+def test_first_batches_of_one_pass_after_another_still_differ():
+    loader = Loader(Draws(40), 4, True, seed=0, rank=0, world_size=2, num_workers=0)
+    assert len({tuple(next(iter(loader))[0].tolist()) for _ in range(6)}) == 5
+
+
 SRUN = {"SLURM_PROCID": "2", "SLURM_STEP_NUM_TASKS": "3"}
 
 
@@ -197,6 +201,17 @@ IN_A_GROUP = """
         for _ in range(2):
             assert sorted(sum(gathered(read(loader)), [])) == list(range(20))
 
+    # Rank 0 may look at batches alone, of its own loader or of the common one.
+    if rank == 0:
+        next(iter(Loader(range(20), 3, True)))
+    loader = Loader(range(20), 3, True, num_workers=0)
+    for _ in range(2):
+        if rank == 0:
+            next(iter(loader))
+        assert sorted(sum(gathered(read(loader)), [])) == list(range(20))
+    own_part = Loader(range(20), 3, sampler=data.SubsetRandomSampler(range(rank, 20, 2)), num_workers=0)
+    assert "shards_itself=True" in gathered(error_of(lambda: read(own_part)))[1]
+
     class Stream(data.IterableDataset):
         def __init__(self, *lengths):
             self.length = lengths[rank]
@@ -227,7 +242,11 @@ IN_A_GROUP = """
     loader = accelerator.prepare(Loader(range(9), 2, shards_itself=False, device=accelerator.device))
     seen = [index for batch in loader for index in accelerator.gather_for_metrics(batch.tolist(), True)]
     assert sorted(seen) == list(range(9))
-    assert "DataLoader" in error_of(lambda: lightning_fabric.Fabric("cpu").setup_dataloaders(loader))
+    fabric = lightning_fabric.Fabric("cpu", devices=2)
+    fabric.launch()
+    assert "Only PyTorch DataLoader" in error_of(lambda: fabric.setup_dataloaders(loader))
+    loader = Loader(range(9), 2, shards_itself=False, device=fabric.device)
+    assert sorted(sum(gathered(read(loader)), [])) == list(range(9))
     distributed.barrier()
 """
 
@@ -236,7 +255,7 @@ IN_A_GROUP = """
 def test_ranks_in_a_process_group(tmp_path):
     def environment(rank):
         place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-        return place | {"MASTER_ADDR": "127.0.0.1", "PATH": os.environ["PATH"]}
+        return place | {"MASTER_ADDR": "127.0.0.1", "TORCHELASTIC_RUN_ID": "test"}
 
     job = [start(IN_A_GROUP, tmp_path / rank, tmp_path / "store", environment=environment(rank)) for rank in "01"]
     try:

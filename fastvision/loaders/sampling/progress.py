@@ -30,11 +30,12 @@ class Progress:
 
     def __init__(self, options: SamplingOptions, seed: Seed) -> None:
         self.seed, self.link = seed, EpochLink(options)
-        self.delivered = self.upcoming = Point(0)
+        self.delivered = self.upcoming = self._start = Point(0)
         self.batch_weight = 1.0
         self.batch_indices: list[Any] = []
         self._options = options
-        self._is_epoch_stated = False
+        self._is_epoch_stated = self._follows_a_look = False
+        self._deliveries = 0  # in the latest pass
 
     def set_epoch(self, epoch: int, position: int | None = None) -> None:
         """The next pass is this epoch. If it already is, it still starts where a loaded state put it."""
@@ -44,12 +45,17 @@ class Progress:
 
     def begin_pass(self, is_alone: bool) -> Point:
         """Where the pass starts."""
+        # One rank often looks at a first batch alone. That must not put it an epoch ahead of the others.
+        was_a_look = self._deliveries == 1 and self.delivered.epoch == self._start.epoch
+        if was_a_look and not (is_alone or self._follows_a_look or self._is_epoch_stated):
+            self.upcoming = self._start
+        self._deliveries, self._follows_a_look = 0, was_a_look
         if (epoch := self.link.set_by_user()) is not None:
             self.set_epoch(epoch)
         elif self.link.moves_on and self.link.epoch != self.upcoming.epoch:
             self.link.set(self.upcoming.epoch)
         self.link.take_note()
-        start = self.delivered = self.upcoming
+        start = self._start = self.delivered = self.upcoming
         self.seed.begin_pass(0 if self._is_epoch_stated else start.epoch, may_change=is_alone)
         self.upcoming, self._is_epoch_stated = Point(start.epoch + 1), False
         return start
@@ -92,6 +98,7 @@ class Progress:
 
     def note_delivery(self, start: Point, position: int) -> None:
         self.delivered = replace(start, position=position)
+        self._deliveries += 1
 
     def end_pass(self, start: Point) -> None:
         self.delivered = Point(start.epoch + 1, world_size=start.world_size)

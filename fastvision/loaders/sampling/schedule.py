@@ -78,10 +78,7 @@ class Schedule:
 
     def dealt_among(self) -> Place:
         """For lengths, which must not raise: until sharding is settled they are DataLoader's."""
-        try:
-            return self.sharding().dealt
-        except sharding.UnsettledShardingError:
-            return ALONE
+        return ALONE if sharding.doubt(self.options, self.trainer_place) else self.sharding().dealt
 
     def sample_count(self) -> int:
         """On this rank."""
@@ -190,19 +187,21 @@ class Schedule:
 
     def _meet_ranks(self, timeout: float) -> Ranks | None:
         """Takes rank 0's seed, and the state of its sampler's generator, once in a job."""
-        ranks, seed = Ranks.joined(self._sharing(), self._name(), timeout), self.progress.seed
+        ranks, seed = Ranks.joined(self._sharing(), self.options.origin, timeout), self.progress.seed
         if ranks and not self.sharding().is_already_divided and seed.agreed_in != (job := ranks.job_id()):
-            own = json.dumps([seed.settle(), seed.first_epoch, samplers.generator_state(self.options.index_source)])
-            value, first_epoch, sampler_state = json.loads(ranks.broadcast(own))
+            samples, sampler = sharding.samples_digest(self.options), self.options.index_source
+            own = json.dumps([samples, seed.settle(), seed.first_epoch, samplers.generator_state(sampler)])
+            their_samples, value, first_epoch, sampler_state = json.loads(ranks.broadcast(own))
+            if their_samples != samples:
+                raise ValueError(
+                    "The loader divides its samples among the ranks, but this rank has other ones than rank 0. Give "
+                    "all ranks the same dataset and split, or pass shards_itself=True if each has its own part."
+                )
             seed.adopt(value, first_epoch)
             seed.agreed_in = job
             if sampler_state:
                 samplers.set_generator_state(self.options.index_source, sampler_state)
         return ranks
-
-    def _name(self) -> str:
-        """What tells this loader from most others of a program, and is the same on all ranks."""
-        return f"{type(self.options.dataset).__name__}/{self.options.batch_size}/{self.options.shuffle}"
 
     def _needs_all(self) -> bool:
         return not self.options.shuffle and not self.options.drop_last

@@ -1,7 +1,12 @@
 """Whether the loader divides its samples among the ranks. It does so only where it knows, or was told."""
 
+from collections.abc import Sized
 from typing import NamedTuple
 
+import numpy as np
+import xxhash
+
+from fastvision.loaders.inspection import is_torchs
 from fastvision.loaders.options import SamplingOptions
 from fastvision.loaders.sampling import samplers
 from fastvision.ranks import Place, current_place
@@ -13,10 +18,6 @@ _CHOICES = """Say what you mean, with one of these arguments of Loader:
   rank={rank}, world_size={world_size:<13}the same, with the ranks named
   shards_itself=True              this rank already has only its own part: do not divide it again
   rank=0, world_size=1            load everything in this process, as for evaluation on one rank"""
-
-
-class UnsettledShardingError(ValueError):
-    """There are several ranks, and only the user knows whether the samples are to be divided."""
 
 
 class Sharding(NamedTuple):
@@ -33,21 +34,33 @@ def has_own_part(options: SamplingOptions) -> bool:
     return bool(options.shards_itself) or samplers.is_distributed(options.index_source)
 
 
+def samples_digest(options: SamplingOptions) -> list[int]:
+    """Differs between ranks that visibly have different samples."""
+    dataset, sampler = options.dataset, samplers.innermost(options.index_source)
+    chosen = [each.indices for each in (dataset, sampler) if is_torchs(each, "Subset", "SubsetRandomSampler")]
+    lengths = [len(dataset)] if isinstance(dataset, Sized) else []
+    return lengths + [xxhash.xxh3_64_intdigest(np.asarray(indices).tobytes()) for indices in chosen]
+
+
 def decide(options: SamplingOptions, trainer_place: Place | None) -> Sharding:
     """`trainer_place` is that of a trainer which reads the loader on all its ranks."""
     job = options.place or trainer_place or current_place()
     if job.world_size == 1 or has_own_part(options):
         return Sharding(job, ALONE)
+    if reason := doubt(options, trainer_place):
+        choices = _CHOICES.format(rank=job.rank, world_size=job.world_size)
+        raise ValueError(f"This process is one of {job.world_size} ranks, and {reason}. {choices}")
+    return Sharding(job, job)
+
+
+def doubt(options: SamplingOptions, trainer_place: Place | None) -> str | None:
+    """Why only the user would know whether the samples are to be divided among several ranks."""
     source = options.index_source
-    if options.place or options.shards_itself is False or options.shuffle or samplers.is_random(source):
-        return Sharding(job, job)
+    is_stated = options.place or options.shards_itself is not None
+    if is_stated or options.shuffle or samplers.is_random(source) or samplers.is_distributed(source):
+        return None
     if options.is_iterable:
-        doubt = f"the iterable dataset {type(options.dataset).__name__} may or may not divide itself among them"
-    elif source is not None and not samplers.is_sequential(source):
-        doubt = f"the sampler {type(samplers.innermost(source)).__name__} may or may not divide itself among them"
-    elif trainer_place:
-        return Sharding(job, job)
-    else:
-        doubt = "an unshuffled loader may be running on all of them or on one alone"
-    choices = _CHOICES.format(rank=job.rank, world_size=job.world_size)
-    raise UnsettledShardingError(f"This process is one of {job.world_size} ranks, and {doubt}. {choices}")
+        return f"the iterable dataset {type(options.dataset).__name__} may or may not divide itself among them"
+    if source is not None and not samplers.is_sequential(source):
+        return f"the sampler {type(samplers.innermost(source)).__name__} may or may not divide itself among them"
+    return None if trainer_place else "an unshuffled loader may be running on all of them or on one alone"

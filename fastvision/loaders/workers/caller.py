@@ -1,8 +1,9 @@
 """No workers: the caller loads each batch when it asks for it."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 
 from fastvision import randomness
 from fastvision.loaders.batching.pool import shared_pool
@@ -12,8 +13,9 @@ from fastvision.loaders.workers.work import Reading, Result, Task, Work
 
 
 class Caller:
-    def __init__(self, work: Work, has_timeout: bool) -> None:
+    def __init__(self, work: Work, has_timeout: bool, around_batch: Callable[[], AbstractContextManager[None]]) -> None:
         """A timeout needs someone to wait, so then a thread stands in for the caller."""
+        self._around_batch = around_batch
         self._work, self._has_timeout, self._pool = work, has_timeout, shared_pool()
         self._stopping = threading.Event()
         self._runner = Runner(work, None, self._stopping.is_set)
@@ -28,7 +30,8 @@ class Caller:
 
     def _run(self, task: Task | Reading, future: Future[Result]) -> None:
         try:
-            with PrivateStates(global_generators()) if self._work.uses_globals else nullcontext(), randomness.samples():
+            borrowed = PrivateStates(global_generators() if self._work.uses_globals else ())
+            with self._around_batch(), borrowed, randomness.samples():
                 result = self._runner.run(task, self._pool)
             future.set_result(result)
         except BaseException as error:
