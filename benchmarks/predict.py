@@ -1,7 +1,7 @@
 """`fastvision predict` beside a torchvision loop, with ResNet-8 at 64 px: python -m benchmarks.predict FOLDER
 
 Each is a whole program, timed from its start to its CSV file, on JPEG files that it has not seen. The loop is timed
-with and without DataLoader workers, and its faster form counts.
+with and without DataLoader workers, and its faster form counts. The start is the time of a run on one image.
 """
 
 import argparse
@@ -33,6 +33,15 @@ def timed(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - began, now.ru_utime + now.ru_stime - used.ru_utime - used.ru_stime
 
 
+def time_each(folder: Path, photos: Path) -> dict[str, tuple[float, float]]:
+    run = folder / "run"
+    times = {OURS: timed("fastvision", "predict", run, photos, "-o", folder / "ours.csv", "--overwrite")}
+    for workers in (0, CORES):
+        name = f"torchvision, {workers} workers"
+        times[name] = timed("benchmarks.predict_job", run, photos, folder / "theirs.csv", workers)
+    return times
+
+
 def answers(path: Path) -> dict[str, tuple[str, float]]:
     with path.open(newline="") as file:
         return {row["path"]: (row["class"], float(row["probability"])) for row in csv.DictReader(file)}
@@ -41,25 +50,28 @@ def answers(path: Path) -> dict[str, tuple[str, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="with a subfolder for each class")
-    parser.add_argument("--images", type=int, default=5000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--images", type=int, default=10_000)
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="fastvision-") as name:
-        folder = Path(name)
-        run, ours, theirs = folder / "run", folder / "ours.csv", folder / "theirs.csv"
-        photos = write_unseen_copies(read_jpegs(options.folder, 250), options.images, folder / "photos")
+        folder, files = Path(name), read_jpegs(options.folder, 250)
+        one, photos = (write_unseen_copies(files, count, folder / str(count)) for count in (1, options.images))
         recipe = "--config", "resnet8_folder", "--num-epochs", 1, "--no-validation", "--validation-share", 0
-        timed("fastvision", "train", *recipe, "--dataset-path", options.folder, "--output-dir", run)
-        commands = {OURS: ("fastvision", "predict", run, photos, "-o", ours, "--overwrite")}
-        for workers in (0, CORES):
-            commands[f"torchvision, {workers} workers"] = "benchmarks.predict_job", run, photos, theirs, workers
-        rounds = [{name: timed(*command) for name, command in commands.items()} for _ in range(options.rounds)]
-        mine, original = answers(ours), answers(theirs)
-    seconds = {name: median(times[name][0] for times in rounds) for name in commands}
-    cpu_seconds = {name: median(times[name][1] for times in rounds) for name in commands}
-    rows = [[name, f"{options.images / seconds[name]:.0f}", f"{cpu_seconds[name]:.1f}"] for name in commands]
-    print_table([f"{options.images} images on {CORES} cores", "images/s", "CPU seconds"], rows)
-    print(f"{min(seconds[name] for name in commands if name != OURS) / seconds[OURS]:.2f}x the faster loop.")
+        timed("fastvision", "train", *recipe, "--dataset-path", options.folder, "--output-dir", folder / "run")
+        time_each(folder, one)  # so that the kernels are compiled, and the libraries are in the page cache
+        starts = time_each(folder, one)
+        rounds = [time_each(folder, photos) for _ in range(options.rounds)]
+        mine, original = answers(folder / "ours.csv"), answers(folder / "theirs.csv")
+    rows, whole, steady = [], {}, {}
+    for name, (start, cpu_start) in starts.items():
+        seconds, cpu_seconds = map(median, zip(*(times[name] for times in rounds), strict=True))
+        whole[name], steady[name] = options.images / seconds, options.images / (seconds - start)
+        cpu_ms = 1000 * (cpu_seconds - cpu_start) / options.images
+        rows.append([name, f"{whole[name]:.0f}", f"{start:.1f}", f"{steady[name]:.0f}", f"{cpu_ms:.2f}"])
+    title = f"{options.images} images on {CORES} core(s)"
+    print_table([title, "images/s", "start, s", "images/s after it", "CPU ms an image"], rows)
+    gains = [rates.pop(OURS) / max(rates.values()) for rates in (whole, steady)]
+    print(f"{gains[0]:.2f}x the faster loop, and {gains[1]:.2f}x after the start.")
     agreeing = sum(mine[path][0] == answer[0] for path, answer in original.items())
     largest = max(abs(mine[path][1] - answer[1]) for path, answer in original.items())
     print(f"The same class for {agreeing} images; probabilities differ by at most {largest:.1g}.")

@@ -33,6 +33,8 @@ def run_job(job: Callable[[Engine], Result], schedule: Schedule, class_count: in
     """
     as_rank, gpus = partial(_as_rank, job, schedule, class_count), torch.cuda.device_count()
     if ranks.current_place().world_size > 1:
+        if "SLURM_PROCID" not in os.environ:  # srun may show each task only its own
+            _check_gpus(gpus, ranks.local_place().world_size)
         with launch.join(on_gpu=gpus > 0) as rank:
             return as_rank(rank)
     _check_gpus(gpus, process_count)
@@ -42,16 +44,6 @@ def run_job(job: Callable[[Engine], Result], schedule: Schedule, class_count: in
 def _check_gpus(gpus: int, process_count: int) -> None:
     if 0 < gpus < process_count:
         raise ValueError(f"Each of {process_count} processes needs a GPU, but there are {gpus}. Lower num_processes.")
-
-
-def _own_gpu() -> int | None:
-    gpus, (local_rank, local_count) = torch.cuda.device_count(), ranks.local_place()
-    if not gpus:
-        return None
-    if "SLURM_GPUS_PER_TASK" in os.environ and gpus < local_count:  # each task sees only its own
-        return 0
-    _check_gpus(gpus, local_count)
-    return local_rank
 
 
 class _OneDeviceNode(LightningEnvironment):
@@ -80,7 +72,7 @@ def _precision(name: str, accelerator: str) -> Precision:
 
 
 def _fabric(rank: launch.Rank, precision: str) -> Fabric:
-    gpu = _own_gpu()
+    gpu = rank.gpu_index if torch.cuda.device_count() else None
     accelerator = "cpu" if gpu is None else "cuda"
     if gpu is not None:
         torch.cuda.set_device(gpu)
