@@ -11,6 +11,7 @@ import torch
 from fastvision.cli import main
 from fastvision.recipes import batches, config, data, runs, targets, torch_engine, torch_models
 from fastvision.recipes.schedule import Schedule
+from fastvision.recipes.torch_inference import TorchClassifier
 from tests.recipes.common import Recipes, predictions, table, validations
 from tests.recipes.pictures import colour_folder, draw, write_tfrecords
 from tests.scripts import run as run_script
@@ -237,3 +238,23 @@ def test_on_a_gpu_the_loaders_deliver_there(image_folder, monkeypatch):
 def test_a_cifar_resnet_has_its_depth(depth):
     model = torch_models.build(config.resolved({"model": f"resnet{depth}"}), 10)
     assert sum(weight.ndim > 1 and "shortcut" not in name for name, weight in model.named_parameters()) == depth
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v3_small", "resnet18"])
+def test_predictions_are_those_of_the_plain_model(tmp_path, name):
+    settings, classes = config.resolved({"model": name, "image_size": 32}), list("abcde")
+    torch.manual_seed(0)
+    model, images = torch_models.build(settings, 5), torch.randn(12, 3, 32, 32)
+    with torch.no_grad():
+        for _ in range(10):  # so that normalisation has statistics of its own
+            model(images)
+        expected = model.eval()(images).softmax(1).max(1)
+    torch.save({"version": 1, "model": model.state_dict()}, tmp_path / "weights.pt")
+    classifier, threads = (
+        TorchClassifier(runs.Run(tmp_path, settings, classes), tmp_path / "weights.pt"),
+        torch.get_num_threads(),
+    )
+    labels, probabilities = classifier.classify(images.permute(0, 2, 3, 1).to(classifier.loader_device).split(2))
+    assert labels == expected.indices.tolist()
+    np.testing.assert_allclose(probabilities, expected.values, atol=1e-3 if classifier.loader_device else 1e-5)
+    assert torch.get_num_threads() == threads
