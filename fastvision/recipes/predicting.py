@@ -1,6 +1,8 @@
 """A trained run's answers for images without labels."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,11 +68,26 @@ def predict(
                 bar.update(len(own_paths))
                 yield pixels
 
-    with machine.reusing_freed_memory():
+    with machine.reusing_freed_memory(), _without_notes_of_skipping():
         labels, probabilities = classifier.classify(batches())
     names = [run.classes[label] for label in labels]
     errors = {dataset.path_at(index): str(error) for index, error in sorted(loader.statistics.skipped.items())}
     return [Prediction(*row) for row in zip(paths, names, probabilities, strict=True)], errors
+
+
+@contextmanager
+def _without_notes_of_skipping() -> Iterator[None]:
+    """The loader logs each bad file by its index, and the caller lists them again by path."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith("Skipped sample")
+
+    logger = logging.getLogger("fastvision")
+    logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_wanted)
 
 
 def save(predictions: list[Prediction], path: Path) -> None:

@@ -103,7 +103,7 @@ class TestTorch(Recipes):
         before, now = (runs.Run.read(path).inventory().validation for path in (folder, tmp_path / "tuned"))
         assert sorted(now.tolist()) == sorted(before.tolist())
 
-    def test_predict_refuses_before_any_work(self, tmp_path, monkeypatch):
+    def test_predict_refuses_bad_input_and_keeps_odd_names(self, tmp_path, monkeypatch, caplog, capsys):
         monkeypatch.chdir(tmp_path)
         self.train(colour_folder(tmp_path / "data"), tmp_path / "run", max_updates=1)
         (tmp_path / "bad").mkdir()
@@ -127,6 +127,7 @@ class TestTorch(Recipes):
             shutil.copy("data/red/000.png", name)
         main(["predict", "run", names[0], "missing.png", *names[1:]])
         assert [row["path"] for row in table("predictions.csv")] == ["./=1+1.png", names[1], "\\udcff.png"]
+        assert sum("missing.png" in line for line in (capsys.readouterr().err + caplog.text).splitlines()) == 1
 
     @pytest.mark.slow
     def test_a_pipeline_matches_the_unsplit_model(self, image_folder, tmp_path):
