@@ -27,6 +27,8 @@ from fastvision.ranks import current_place
 if TYPE_CHECKING:
     import torch
 
+__all__ = ["Generator", "derive_seed", "generator"]  # what users need; the rest is for loaders and trainers
+
 
 class Generator(random.Random):
     """A `random.Random` that hashes a counter. Seeding the standard one takes longer than many transforms.

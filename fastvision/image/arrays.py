@@ -90,7 +90,7 @@ class DeferredTensor:
 
     def normalized(self, mean: Any, std: Any) -> "DeferredTensor | None":
         """With `mean` subtracted, and divided by `std`; None if that cannot be done in the same pass."""
-        if self.statistics or self.erased or self.is_levels:
+        if self.statistics or self.erased or self.dtype == UINT8:
             return None
         statistics = channel_statistics(mean, std, self.plan.channels)
         if statistics is None:

@@ -63,7 +63,8 @@ def interpolation_mode(value: Any) -> InterpolationMode:
 
 def pillow_filter(interpolation: Any) -> int:
     """Pillow's code for an `interpolation`."""
-    return pil_modes_mapping[interpolation_mode(interpolation)]
+    is_ours = type(interpolation) is InterpolationMode
+    return pil_modes_mapping[interpolation if is_ours else interpolation_mode(interpolation)]
 
 
 def numbers(name: str, value: Any, lengths: tuple[int, ...], kinds: Any = Sequence) -> Sequence[Any]:

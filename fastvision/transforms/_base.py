@@ -9,6 +9,8 @@ from fastvision.transforms._arguments import check_probability
 
 T = TypeVar("T")
 
+DIRECT_STEPS: set[type] = set()  # our classes that never return anything pending
+
 
 @dataclass_transform(eq_default=False)
 def transform_class(cls: type[T]) -> type[T]:
@@ -32,6 +34,8 @@ class Transform:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         _chaining.register(cls, cls._lazily)
+        if cls in _chaining.OWN_STEPS and cls._lazily is Transform._lazily:
+            DIRECT_STEPS.add(cls)
 
     def __call__(self, *inputs: Any, **named_inputs: Any) -> Any:
         return self.forward(*inputs, **named_inputs)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from fastvision import randomness
+from fastvision.image import DeferredImage
 from fastvision.transforms import _chaining
 from fastvision.transforms._arguments import check_probability, numbers
-from fastvision.transforms._base import Transform, transform_class
+from fastvision.transforms._base import DIRECT_STEPS, Transform, transform_class
 
 
 @transform_class
@@ -32,7 +33,10 @@ class _Container(Transform):
 
 def _in_order(steps: Iterable[Any], value: Any) -> Any:
     for step in steps:
-        value = _chaining.run(step, value)
+        if type(value) is DeferredImage and type(step) in DIRECT_STEPS:
+            value = step.forward(value)  # three calls fewer
+        else:
+            value = _chaining.run(step, value)
     return value
 
 

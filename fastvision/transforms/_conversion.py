@@ -59,7 +59,7 @@ class PILToTensor(_MakesTensors):
 
 def pending_plain(value: Any, is_changed_in_place: bool) -> DeferredTensor | None:
     """The `DeferredTensor` that a v1 step may extend, given its `value` and whether that `is_changed_in_place`."""
-    pending = _chaining.extensible(value, is_changed_in_place)
+    pending = value if type(value) is DeferredTensor else _chaining.extensible(value, is_changed_in_place)
     return pending if pending and pending.tensor_type is None else None
 
 

@@ -79,6 +79,15 @@ def test_a_lock_that_is_never_released_is_given_up(cache, monkeypatch):
         assert [start(), start()] == [False, True]
 
 
+def test_a_head_start_leaves_a_kernel_to_the_process_that_is_compiling_it(cache):
+    kernel = compiling.kernel(numba.int64[:])(doubled)
+    with storage.locked(kernel._file_name):
+        kernel.head_start()
+    assert not kernel.load()
+    kernel.head_start()
+    assert start()
+
+
 WORKERS = """
     import multiprocessing, os, resource, sys
     if sys.argv[1:]:

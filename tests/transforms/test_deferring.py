@@ -17,6 +17,7 @@ from fastvision.image.arrays import DeferredTensor
 from fastvision.randomness import seed_globals
 from fastvision.transforms import v2
 from fastvision.transforms.inspection import foreign_step, uses_torch_generator
+from fastvision.transforms.v2._kernels import resizes_in_integers
 from tests.pictures import MEAN, STD, assert_same, encoded, photograph, pillow_rgb
 
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor")
@@ -88,7 +89,8 @@ def test_every_way_to_finish_gives_torchvisions_bytes(name, decodings):
         decodings.clear()
         with arrays.deferring():
             deferred = seeded(mine, seed)
-        assert type(deferred) is DeferredTensor and not decodings
+        assert type(deferred) is DeferredTensor
+        assert not decodings or (name.startswith("v2") and not resizes_in_integers())
         expected = seeded(original, seed, plain_image())
         for result in (deferred.result(), seeded(mine, seed), pickle.loads(pickle.dumps(deferred.held())).result()):
             assert type(result) is type(expected)
@@ -138,7 +140,7 @@ def test_an_image_with_its_mask_and_label(decodings):
     target = {"mask": tv_tensors.Mask(pillow_rgb(DATA)[:, :, 0].copy()), "label": torch.tensor(3)}
     with arrays.deferring():
         image, found = seeded(steps(v2), 0, decode_image(DATA), target)
-    assert not decodings
+    assert not decodings or not resizes_in_integers()
     expected = seeded(steps(their_v2), 0, plain_image(), target)
     torch.testing.assert_close((image.result(), found), expected, atol=0, rtol=0)
     assert type(found["mask"]) is torch.Tensor

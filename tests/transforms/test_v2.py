@@ -12,23 +12,21 @@ from torchvision.transforms import v2 as theirs
 from fastvision import transforms as v1
 from fastvision.image import decode_image, jpeg
 from fastvision.transforms import v2 as ours
+from fastvision.transforms.v2 import _kernels
 from tests.pictures import MEAN, STD, assert_same, encoded, photograph
 from tests.transforms.common import PICTURES, assert_close
 
-# Without AVX2, torchvision resizes bilinearly in floats.
-RESIZED = int(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"))
-
 # A transform, its arguments, and the largest difference for a tensor.
 STEPS = [
-    ("Resize", (37,), RESIZED),
+    ("Resize", (37,), 0),
     ("Resize", ((90, 20), "bicubic"), 0),
     ("Resize", (37, "nearest"), 0),
     ("Resize", (37, "bilinear", None, False), 0),
     ("Resize", (None, "bilinear", 30), 0),
-    ("RandomResizedCrop", (40,), RESIZED),
-    ("RandomResize", (20, 90), RESIZED),
-    ("RandomShortestSize", ([30, 50],), RESIZED),
-    ("ScaleJitter", ((50, 50),), RESIZED),
+    ("RandomResizedCrop", (40,), 0),
+    ("RandomResize", (20, 90), 0),
+    ("RandomShortestSize", ([30, 50],), 0),
+    ("ScaleJitter", ((50, 50),), 0),
     ("CenterCrop", (100,), 0),
     ("RandomCrop", (80, 3, True, 9), 0),
     ("Pad", (4, 0, "reflect"), 0),
@@ -192,7 +190,7 @@ def test_resizing_a_tensor_whose_results_lie_between_two_levels(mode):
         board = ((y // period + x // period) % 2 * 255).byte().expand(3, -1, -1).contiguous()
         for size in ([side, 200 - side] for side in range(4, 200, 9)):
             mine, original = (T.functional.resize(board, size, mode) for T in (ours, theirs))
-            assert_close(mine, original, most=RESIZED, mean=0.3)
+            assert_close(mine, original, most=0)
 
 
 @pytest.mark.parametrize("fill", [None, 0, (9, 200, 77)])
@@ -256,3 +254,12 @@ def test_torchvision_never_sees_our_interpolation_mode(monkeypatch):
         assert_same(getattr(ours, name)(*arguments, interpolation=mine)(floats), expected)
     assert ours.RandAugment(interpolation=mine).interpolation is stock
     assert_same(ours.functional.resize(floats, [9], mine), theirs.functional.resize(floats, [9], stock))
+
+
+@pytest.mark.parametrize("options", [{}, {"interpolation": 0}, {"antialias": False}])
+def test_a_resize_that_our_kernels_cannot_repeat_is_left_to_torchvision(options, monkeypatch):
+    monkeypatch.setattr(theirs.functional._geometry, "_do_native_uint8_resize_on_cpu", lambda _: False)
+    monkeypatch.setattr(_kernels, "resizes_in_integers", _kernels.resizes_in_integers.__wrapped__)
+    image = decode_image(encoded(photograph(300, 200), quality=95))
+    steps = lambda T: T.Compose([T.ToImage(), T.RandomResizedCrop(40, **options), T.Resize(30)])  # noqa: E731
+    assert_same(*both(steps, image, 0))

@@ -99,10 +99,21 @@ class Kernel:
             if self.load():
                 return
             with storage.locked(self._file_name) as lock:
-                if not (self.load() or lock.has_waited):
+                if not (self.load() or lock.was_held):
                     self._compile(announces)
             if not self._is_ready:  # the process before could not keep it, so taking turns would gain nothing
                 self._compile(announces)
+
+    def head_start(self) -> None:
+        """For a kernel that is needed right after another: compiles it now, unless some other process is doing so.
+
+        That process has got there first, so this one goes on to the other kernel: the two compile side by side.
+        """
+        if self._is_ready:
+            return
+        with global_compiler_lock, storage.locked(self._file_name, waits=False) as lock:
+            if not (self.load() or lock.was_held):
+                self._compile(announces=True)
 
     def _compile(self, announces: bool) -> None:
         if announces:

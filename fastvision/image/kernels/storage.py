@@ -26,7 +26,7 @@ class Lock(NamedTuple):
     """The folder that holds a lock (None if no folder can), and whether another process had it first."""
 
     folder: Path | None
-    has_waited: bool
+    was_held: bool
 
 
 def _is_private(folder: Path) -> bool:
@@ -77,8 +77,8 @@ def _keep(folders: Iterable[Path], name: str, stored: bytes) -> None:
 
 
 @contextmanager
-def locked(name: str) -> Iterator[Lock]:
-    """Waits until no other process holds this `name`, and holds it."""
+def locked(name: str, waits: bool = True) -> Iterator[Lock]:
+    """Holds this `name`. If another process has it, this one `waits` for it, or else goes on without."""
     for folder in _folders():
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -86,23 +86,25 @@ def locked(name: str) -> Iterator[Lock]:
         except OSError:
             continue
         with lock:
-            yield Lock(folder, _wait_for(lock.fileno()))
+            yield Lock(folder, _take(lock.fileno(), _PATIENCE_SECONDS if waits else 0))
         return
     yield Lock(None, False)
 
 
-def _wait_for(lock: int) -> bool:
-    """Takes the lock if it can, and tells whether another process had it."""
-    deadline, has_waited = time.monotonic() + _PATIENCE_SECONDS, False
-    with suppress(OSError):  # some network file systems have no locks
-        while time.monotonic() < deadline:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                has_waited = True
+def _take(lock: int, seconds: float) -> bool:
+    """Takes the lock if it can within the time, and tells whether another process had it."""
+    deadline, was_held = time.monotonic() + seconds, False
+    while True:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            was_held = True
+            if time.monotonic() < deadline:
                 time.sleep(0.01)
-    return has_waited
+                continue
+        except OSError:
+            pass  # some network file systems have no locks
+        return was_held
 
 
 @functools.cache

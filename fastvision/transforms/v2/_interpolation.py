@@ -31,4 +31,5 @@ def taking_our_modes(function: Callable[..., Any]) -> Callable[..., Any]:
     def translating(*args: Any, **kwargs: Any) -> Any:
         return function(*map(for_torchvision, args), **{name: for_torchvision(kwargs[name]) for name in kwargs})
 
+    vars(translating)["__prepare_scriptable__"] = lambda: function
     return translating

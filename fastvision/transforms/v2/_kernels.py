@@ -4,6 +4,7 @@ Masks, boxes, key points and videos always go to torchvision. So do most warps a
 pixel, where float rounding inside torch decides between two pixels, and any argument that we would refuse.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,7 @@ from fastvision.transforms._operations import WARPS, apply_operation
 from fastvision.transforms.functional._conversion import is_readable, pixels_in
 from fastvision.transforms.functional._warps import projected
 from fastvision.transforms.v2 import _nearest
-from fastvision.transforms.v2._interpolation import own_mode
+from fastvision.transforms.v2._interpolation import for_torchvision, own_mode
 from fastvision.transforms.v2._stand_ins import STAND_INS, StandIn
 
 # Takes an L or RGB image, and the rest of the v2 function's arguments. None leaves the call to torchvision.
@@ -36,7 +37,17 @@ def _can_warp(image: Any, mode: InterpolationMode) -> bool:
 
 
 def _can_resize(image: Any, mode: InterpolationMode, antialias: Any) -> bool:
-    return not isinstance(image, StandIn) or (antialias is True and (mode is BILINEAR or mode is BICUBIC))
+    if not isinstance(image, StandIn):
+        return True
+    return antialias is True and (mode is BICUBIC or (mode is BILINEAR and resizes_in_integers()))
+
+
+@functools.cache
+def resizes_in_integers() -> bool:
+    """Whether torchvision resizes uint8 bilinearly as our kernels can. On some CPUs some versions go through floats."""
+    levels = (torch.arange(3 * 16 * 16, device="cpu") ** 2 % 251).to(torch.uint8).view(1, 3, 16, 16)
+    in_integers = torch.nn.functional.interpolate(levels, (7, 9), mode="bilinear", antialias=True)
+    return theirs.resize(levels, [7, 9], antialias=True).equal(in_integers)
 
 
 def _resize(image: Any, size: Any, interpolation: Any = BILINEAR, max_size: Any = None, antialias: Any = True) -> Any:
@@ -62,7 +73,13 @@ def _resized_crop(
     is_inside = 0 <= top <= image.height - height and 0 <= left <= image.width - width
     if is_inside and _can_resize(image, mode, antialias):
         return F.resized_crop(image, top, left, height, width, size, mode, antialias)
-    return _resize(_same_kind(F.crop(image, top, left, height, width), image), size, mode, None, antialias)
+    cropped = _same_kind(F.crop(image, top, left, height, width), image)
+    if _can_resize(image, mode, antialias):
+        return F.resize(cropped, size, mode, None, antialias)
+    if type(image.plan) is Held:
+        return None
+    resized = theirs.resize(cropped.deferred().result(), size, for_torchvision(mode), None, antialias)
+    return arrays.image_over(arrays.interleaved(resized.numpy()), type(image))  # at least only the box was decoded
 
 
 def _pad(image: Any, padding: Any, fill: Any = None, padding_mode: str = "constant") -> Any:
