@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -114,8 +114,8 @@ def send(images: Subset, classes: list[str] | None, traffic: Traffic) -> Report:
     messages = require("tensorflow_serving.apis.predict_pb2")
     services = require("tensorflow_serving.apis.prediction_service_pb2_grpc")
     grpc, tf = require("grpc"), require("tensorflow")
-    dataset = untransformed(images.dataset)
-    dataset.target_transform = images.dataset.target_transform
+    dataset: Any = untransformed(images.dataset)
+    dataset.target_transform = images.dataset.target_transform  # it numbers the classes of shards from 0
     total = traffic.requests * traffic.batch_size if traffic.requests else len(images)
     # By name where there are names, as a folder that lacks a class numbers the others differently.
     has_names = bool(getattr(dataset, "classes", None))
