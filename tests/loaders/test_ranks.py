@@ -242,7 +242,7 @@ IN_A_GROUP = """
     loader = accelerator.prepare(Loader(range(9), 2, shards_itself=False, device=accelerator.device))
     seen = [index for batch in loader for index in accelerator.gather_for_metrics(batch.tolist(), True)]
     assert sorted(seen) == list(range(9))
-    fabric = lightning_fabric.Fabric("cpu", devices=2)
+    fabric = lightning_fabric.Fabric(accelerator="cpu", devices=2)
     fabric.launch()
     assert "Only PyTorch DataLoader" in error_of(lambda: fabric.setup_dataloaders(loader))
     loader = Loader(range(9), 2, shards_itself=False, device=fabric.device)
