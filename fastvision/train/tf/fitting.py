@@ -17,8 +17,6 @@ from fastvision.train.tf.scope import dataset_of, open_scope
 
 Options = dict[str, Any]
 
-_BATCH_SOURCES = Loader, tf.data.Dataset, keras.utils.PyDataset, Iterator
-
 
 def fit_model(
     model: keras.Model,
@@ -39,11 +37,16 @@ def fit_model(
         cores_per_process: Physical cores for each process.
         **options: The other arguments of `fit`.
     """
-    if y is not None and isinstance(x, _BATCH_SOURCES) and isinstance(y, (*_BATCH_SOURCES, tuple)):
+    if y is not None and not hasattr(y, "shape") and not _is_arrays(x):
         if options.get("validation_data") is not None:
             raise ValueError("The validation data is given twice. Leave out validation_data, or the third argument.")
         y, options["validation_data"] = None, y
     return run_fit(model.fit, model, options | {"x": x, "y": y}, num_processes, cores_per_process)
+
+
+def _is_arrays(data: object) -> bool:
+    """As against a source of batches."""
+    return all(hasattr(leaf, "shape") or np.isscalar(leaf) or leaf is None for leaf in keras.tree.flatten(data))
 
 
 def evaluate_model(
@@ -196,9 +199,8 @@ def _with_paths(predict: Callable[..., Any], options: Options) -> tuple[Any, lis
     batches: list[np.ndarray] = []
 
     def images_of(images: Any, paths: tf.Tensor) -> Any:
-        noted = tf.numpy_function(lambda names: batches.append(names) or True, [paths], tf.bool)  # type: ignore[func-returns-value]
-        with tf.control_dependencies([noted]):
-            return (tf.nest.map_structure(tf.identity, images),)
+        tf.numpy_function(batches.append, [paths], [])
+        return (images,)
 
     outputs = predict(**options | {"x": options["x"].map(images_of)})
     paths = [path.decode(errors="surrogateescape") for batch in batches for path in batch]
