@@ -13,7 +13,7 @@ from fastvision.frameworks import require
 from fastvision.image.deferred import DeferredImage, defer, deferral
 from fastvision.image.kernels import blur, convert
 from fastvision.image.kernels.common import Floats, Pixels
-from fastvision.image.plan import Held, Plan, with_channels
+from fastvision.image.plan import Box, Held, Plan, with_channels
 
 Statistics = tuple[Floats, Floats]  # mean and standard deviation, one of each for every channel
 
@@ -253,6 +253,17 @@ def interleaved(planes: np.ndarray) -> Pixels:
     """8-bit `planes`, channels x height x width, as pixels: a view if they already lie together."""
     pixels = planes.transpose(1, 2, 0)
     return pixels if pixels.strides[1:] == (len(planes), 1) else with_channels(cv2.merge(list(planes)))
+
+
+class Planes(Plan):
+    """8-bit `planes` in memory, channels first. Only a box that is asked for is interleaved."""
+
+    def __init__(self, planes: np.ndarray) -> None:
+        self.channels, self.height, self.width = planes.shape
+        self._planes = planes
+
+    def pixels(self, box: Box) -> Pixels:
+        return interleaved(self._planes[:, box[1] : box[3], box[0] : box[2]])
 
 
 def copy_pixels(pixels: Pixels, planes: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ def pair(name: str, size: Any) -> Sequence[int]:
         return size
     if isinstance(size, Real):
         return int(float(size)), int(float(size))
-    if isinstance(size, tuple | list | range) and len(size) == 1:
+    if isinstance(size, Sequence) and not isinstance(size, str) and len(size) == 1:
         return size[0], size[0]
     return numbers(name, size, (2,), Sized)
 

@@ -31,6 +31,8 @@ class Resize(Transform):
     antialias: bool | None = True
 
     def __post_init__(self) -> None:
+        if not isinstance(self.size, int | Sequence):
+            raise TypeError(f"size={self.size!r}: it must be an int, or a sequence of one or two")
         check_resize(self.size, self.max_size)
         self.interpolation = _arguments.interpolation_mode(self.interpolation)
 

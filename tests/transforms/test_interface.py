@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pickle
+from collections import UserList
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torchvision.transforms as theirs
 from PIL import Image
 
 from fastvision import transforms as ours
+from fastvision.image import defer
 from fastvision.randomness import seed_globals
 from tests.pictures import MEAN, STD, assert_same, photograph
 from tests.transforms.common import BILINEAR, forms_of
@@ -190,3 +192,14 @@ def test_fused_endings():
 def test_bad_arguments_raise_at_construction(name, arguments, message):
     with pytest.raises((ValueError, TypeError, LookupError), match=message):
         getattr(ours, name)(*arguments)
+
+
+def test_numbers_as_configuration_libraries_and_numpy_give_them():
+    image = photograph(40, 30)
+    for build in (
+        lambda T: T.RandomResizedCrop(np.array([9, 12]), UserList([0.5, 1.0])),
+        lambda T: T.CenterCrop(UserList([9])),
+        lambda T: T.RandomCrop((np.int64(9), np.int64(9)), 2),
+        lambda T: lambda image: T.functional.adjust_gamma(image, torch.tensor(2.0)),
+    ):
+        assert_same(*(seed_globals(0) or build(T)(defer(image)) for T in (ours, theirs)))

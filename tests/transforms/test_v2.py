@@ -263,3 +263,11 @@ def test_a_resize_that_our_kernels_cannot_repeat_is_left_to_torchvision(options,
     image = decode_image(encoded(photograph(300, 200), quality=95))
     steps = lambda T: T.Compose([T.ToImage(), T.RandomResizedCrop(40, **options), T.Resize(30)])  # noqa: E731
     assert_same(*both(steps, image, 0))
+
+
+def test_torch_compile_sees_through_a_pipeline_of_tensors():
+    def build(T):
+        return T.Compose([T.CenterCrop(20), T.Pad(2), T.ToDtype(torch.float32, scale=True), T.Normalize(MEAN, STD)])
+
+    tensor = theirs.functional.pil_to_tensor(PICTURES["noise"])
+    assert_same(torch.compile(build(ours), backend="eager")(tensor), build(theirs)(tensor))

@@ -15,6 +15,7 @@ from fastvision.image import DeferredImage, operations
 from fastvision.image.deferred import TensorImage
 from fastvision.image.kernels.colour import BRIGHTNESS, CONTRAST, HUE, SATURATION
 from fastvision.image.kernels.common import Pixels
+from fastvision.image.plan import BAND_PIXELS
 from fastvision.transforms._arguments import ImageT, as_float
 from fastvision.transforms.functional._inputs import on_others, without_info
 
@@ -112,7 +113,7 @@ def adjust_gamma(img: ImageT, gamma: float, gain: float = 1) -> ImageT:
         return on_others(adjust_gamma, img, gamma, gain)
     if gamma < 0:
         raise ValueError(f"gamma={gamma!r}: it must not be negative")
-    table = np.clip(255.999 * gain * (_LEVELS / 255) ** gamma, 0, 255).astype(np.uint8)
+    table = np.clip(255.999 * as_float("gain", gain) * (_LEVELS / 255) ** float(gamma), 0, 255).astype(np.uint8)
     return operations.looked_up(img, table) or img.convert("RGB").point(table.ravel().tolist() * 3).convert(img.mode)
 
 
@@ -164,7 +165,7 @@ def check_bits(bits: int) -> None:
     """Raises unless `bits` is a whole number from 0 to 8."""
     if not 0 <= bits <= 8:
         raise ValueError(f"bits={bits!r}: it must be from 0 to 8")
-    if not hasattr(bits, "__index__"):
+    if not hasattr(bits, "__index__") or bits != int(bits):
         raise TypeError(f"bits={bits!r}: it must be a whole number")
 
 
@@ -227,4 +228,6 @@ def equalize(img: ImageT) -> ImageT:
     """
     if not isinstance(img, Image.Image):
         return on_others(equalize, img)
+    if not isinstance(img, DeferredImage) and img.width * img.height > BAND_PIXELS:
+        return ImageOps.equalize(img)  # copying this many pixels out of Pillow costs more than the kernel gains
     return operations.equalized(img) or ImageOps.equalize(img)

@@ -12,8 +12,7 @@ from PIL import Image
 from fastvision.frameworks import is_tensor, require
 from fastvision.image import arrays
 from fastvision.image.arrays import DeferredTensor, channel_statistics
-from fastvision.image.kernels.common import Pixels
-from fastvision.image.plan import Held, with_channels
+from fastvision.image.plan import Plan, with_channels
 from fastvision.transforms._arguments import ImageT
 from fastvision.transforms.functional._inputs import get_image_num_channels, is_array, not_an_image, through_tensor
 from fastvision.transforms.functional._torchvision import with_torchvision
@@ -107,17 +106,17 @@ def convert_image_dtype(image: ImageT, dtype: "torch.dtype | None" = None) -> Im
     dtype = torch.float32 if dtype is None else dtype
     if isinstance(image, np.ndarray) and is_array(image):
         return through_tensor(image, lambda tensor: convert_image_dtype(tensor, dtype))
-    pixels = pixels_in(image) if dtype is torch.float32 else None
-    if pixels is None:
+    plan = plan_in(image) if dtype is torch.float32 else None
+    if plan is None:
         return with_torchvision("convert_image_dtype", image, dtype)
-    return DeferredTensor(Held(pixels)).result()
+    return DeferredTensor(plan).result()
 
 
-def pixels_in(tensor: Any) -> Pixels | None:
-    """The pixels of an 8-bit grey or RGB `tensor` that kernels can read; else None."""
+def plan_in(tensor: Any) -> Plan | None:
+    """The plan of an 8-bit grey or RGB `tensor` that kernels can read; else None."""
     is_image = is_tensor(tensor) and tensor.ndim == 3 and tensor.shape[0] in (1, 3) and tensor.numel() > 0
     if is_image and tensor.dtype is require("torch").uint8 and is_readable(tensor):
-        return arrays.interleaved(tensor.numpy())
+        return arrays.Planes(tensor.numpy())
     return None
 
 

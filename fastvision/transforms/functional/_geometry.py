@@ -4,7 +4,7 @@
 # mypy: disable-error-code="return-value"
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from fastvision.transforms.functional._inputs import (
 
 def check_resize(size: Size, max_size: int | None) -> Sequence[int]:
     """`size` as one or two numbers, if it and `max_size` make sense."""
-    sides: Any = (size,) if isinstance(size, int) else _arguments.numbers("size", size, (1, 2))
+    sides: Any = (size,) if isinstance(size, int) else _arguments.numbers("size", size, (1, 2), Sized)
     if min(sides) <= 0:
         raise ValueError(f"size={size!r}: sizes must be positive")
     if max_size is not None and (len(sides) != 1 or max_size <= sides[0]):

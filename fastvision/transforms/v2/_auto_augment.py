@@ -36,6 +36,9 @@ class _Automatic(Accelerated):
         arguments = transform_id, magnitude, interpolation, fill.get(type(image), fill.get("others"))
         return _kernels.run(_kernels.named_operation, _OPERATION_ON_TENSORS, stock, image, *arguments)
 
+    def _on_lone_tensor(self, tensor: Any) -> Any:
+        return self._stock_forward(tensor)
+
     def _any_name(self) -> str:
         names = list(self._AUGMENTATION_SPACE)
         return names[randomness.torch_generator().up_to(len(names) - 1)]

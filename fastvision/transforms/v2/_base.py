@@ -113,9 +113,19 @@ class Deferring(Accelerated):
     _has_chance: ClassVar[bool] = False  # whether it is applied with probability `p`
 
     def forward(self, *inputs: Any) -> Any:
-        if len(inputs) == 1 and type(inputs[0]) is DeferredImage and type(self) in _chaining.OWN_STEPS:
-            return self._on_lone_image(inputs[0])
+        if len(inputs) == 1 and type(self) in _chaining.OWN_STEPS:
+            if type(inputs[0]) is DeferredImage:
+                return self._on_lone_image(inputs[0])
+            if type(inputs[0]) in STAND_INS:
+                return self._on_lone_tensor(inputs[0])
         return super().forward(*inputs)
+
+    def _on_lone_tensor(self, tensor: torch.Tensor) -> Any:
+        """torchvision's steps, without its flattening. That pays for the time that we take to choose a kernel."""
+        self.check_inputs([tensor])
+        if self._has_chance and torch.rand(1) >= self.p:
+            return tensor
+        return self.transform(tensor, self.make_params([tensor]))
 
     def _on_array(self, array: np.ndarray) -> Any:
         return arrays.through_image(array, self._stock_forward) if arrays.is_pixels(array) else super()._on_array(array)

@@ -15,6 +15,7 @@ from fastvision.transforms.functional._geometry import padded_crop
 from fastvision.transforms.v2 import _kernels
 from fastvision.transforms.v2._base import Accelerated, Deferring, Fill, Range
 from fastvision.transforms.v2._interpolation import Interpolation
+from fastvision.transforms.v2._stand_ins import STAND_INS
 
 
 class Resize(Deferring, v2.Resize):
@@ -207,7 +208,14 @@ class RandomIoUCrop(Deferring, v2.RandomIoUCrop):
         ) -> None: ...
 
 
-class FiveCrop(Accelerated, v2.FiveCrop):
+class _SeveralCrops(Accelerated):
+    def forward(self, *inputs: Any) -> Any:
+        if len(inputs) == 1 and type(inputs[0]) in STAND_INS and type(self) in (FiveCrop, TenCrop):
+            return self.transform(inputs[0], {})  # as `Deferring._on_lone_tensor`
+        return super().forward(*inputs)
+
+
+class FiveCrop(_SeveralCrops, v2.FiveCrop):
     """Returns a tuple of the four corners and the centre.
 
     Args:
@@ -219,7 +227,7 @@ class FiveCrop(Accelerated, v2.FiveCrop):
         def __init__(self, size: Size) -> None: ...
 
 
-class TenCrop(Accelerated, v2.TenCrop):
+class TenCrop(_SeveralCrops, v2.TenCrop):
     """Returns `FiveCrop` of the image and of its mirror image, as one tuple.
 
     Args:

@@ -15,11 +15,10 @@ from torchvision.transforms.v2 import functional as theirs
 
 from fastvision.image import arrays
 from fastvision.image.arrays import DeferredTensor
-from fastvision.image.plan import Held
 from fastvision.transforms import functional as F
 from fastvision.transforms._arguments import InterpolationMode, borders
 from fastvision.transforms._operations import WARPS, apply_operation
-from fastvision.transforms.functional._conversion import is_readable, pixels_in
+from fastvision.transforms.functional._conversion import is_readable, plan_in
 from fastvision.transforms.functional._warps import projected
 from fastvision.transforms.v2 import _nearest
 from fastvision.transforms.v2._interpolation import for_torchvision, own_mode
@@ -76,7 +75,7 @@ def _resized_crop(
     cropped = _same_kind(F.crop(image, top, left, height, width), image)
     if _can_resize(image, mode, antialias):
         return F.resize(cropped, size, mode, None, antialias)
-    if type(image.plan) is Held:
+    if type(image.plan) is arrays.Planes:
         return None
     resized = theirs.resize(cropped.deferred().result(), size, for_torchvision(mode), None, antialias)
     return arrays.image_over(arrays.interleaved(resized.numpy()), type(image))  # at least only the box was decoded
@@ -203,8 +202,8 @@ _CHEAP: dict[Any, Kernel] = {
 
 
 def _to_dtype(tensor: Any, dtype: Any = torch.float32, scale: bool = False) -> Any:
-    pixels = pixels_in(tensor) if dtype is torch.float32 and scale else None
-    return None if pixels is None else DeferredTensor(Held(pixels), multiplies=True).result()
+    plan = plan_in(tensor) if dtype is torch.float32 and scale else None
+    return None if plan is None else DeferredTensor(plan, multiplies=True).result()
 
 
 def _normalize(tensor: Any, mean: Any, std: Any, inplace: bool = False) -> Any:
@@ -236,8 +235,8 @@ def _same_kind(result: Any, image: Any) -> Any:
 
 def _on_8_bit_tensor(kernel: Kernel, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     single = tensor[0] if tensor.ndim == 4 and len(tensor) == 1 else tensor
-    pixels = pixels_in(single)
-    image = None if pixels is None else kernel(arrays.image_over(pixels, StandIn), *args, **kwargs)
+    plan = plan_in(single)
+    image = None if plan is None else kernel(StandIn(plan), *args, **kwargs)
     if image is None:
         return None
     stand_in = StandIn.of(image)
