@@ -32,7 +32,7 @@ class GaussianBlur(Transform):
     def __post_init__(self) -> None:
         self.kernel_size = kernel_sizes(self.kernel_size)
         sigma: Any = self.sigma
-        self.sigma = (sigma, sigma) if isinstance(sigma, Real) else sigma
+        self.sigma = (sigma, sigma) if isinstance(self.sigma, Real) else sigma
         if not isinstance(self.sigma, Sequence):
             raise ValueError(f"sigma={self.sigma!r}: it must be a number, or (min, max)")
         if _arguments.interval("sigma", self.sigma, 0, math.inf)[0] == 0:

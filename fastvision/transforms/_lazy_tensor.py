@@ -81,8 +81,8 @@ class LazyTensor(StandsIn, torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self._become_real().__deepcopy__(memo)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
-        return self._become_real().__repr__(tensor_contents=tensor_contents)
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self._become_real())
 
 
 def _itself(tensor: torch.Tensor) -> torch.Tensor:

@@ -265,6 +265,7 @@ def test_a_resize_that_our_kernels_cannot_repeat_is_left_to_torchvision(options,
     assert_same(*both(steps, image, 0))
 
 
+@pytest.mark.slow
 def test_torch_compile_sees_through_a_pipeline_of_tensors():
     def build(T):
         return T.Compose([T.CenterCrop(20), T.Pad(2), T.ToDtype(torch.float32, scale=True), T.Normalize(MEAN, STD)])

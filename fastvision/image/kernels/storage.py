@@ -35,7 +35,7 @@ def _is_private(folder: Path) -> bool:
     return status.st_uid == os.getuid() and stat.S_ISDIR(status.st_mode) and not status.st_mode & 0o022
 
 
-def _folders() -> Iterator[Path]:
+def _folders(is_for_writing: bool = True) -> Iterator[Path]:
     """The places for kernels, the best first. The later ones serve when it is read-only or full."""
     if numba.config.CACHE_DIR:
         yield Path(numba.config.CACHE_DIR, "fastvision")
@@ -46,7 +46,8 @@ def _folders() -> Iterator[Path]:
             yield Path(caches, "numba", "fastvision")
     with suppress(OSError):
         temporary = Path(tempfile.gettempdir(), f"fastvision-kernels-{os.getuid()}")
-        temporary.mkdir(0o700, exist_ok=True)
+        if is_for_writing:
+            temporary.mkdir(0o700, exist_ok=True)
         if _is_private(temporary):
             yield temporary
 
@@ -54,7 +55,7 @@ def _folders() -> Iterator[Path]:
 def read(name: str) -> bytes | None:
     """What was written under this `name`, if it is still whole: damaged code could crash, or give wrong pixels."""
     better: list[Path] = []
-    for folder in _folders():
+    for folder in _folders(is_for_writing=False):
         with suppress(OSError):
             stored = (folder / name).read_bytes()
             if stored[:_DIGEST_BYTES] == xxhash.xxh3_128_digest(stored[_DIGEST_BYTES:]):
