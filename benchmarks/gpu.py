@@ -8,6 +8,7 @@ import argparse
 import functools
 import importlib.util
 import os
+import sys
 import tempfile
 import time
 import traceback
@@ -29,6 +30,7 @@ from fastvision.tools.bench.players import Player
 
 COPIES, LINKS = 96 * GPU_BATCH, 4  # the long epoch holds each copy this many times
 WARM_BATCHES, STEPS, ROUNDS = 16, 40, 3
+FAILED = "failed"
 
 
 def rate(batches: Iterable[Any], count: int | None = None, step: Callable[[Any], object] = id) -> float:
@@ -166,9 +168,9 @@ class Measurer:
     def row(self, number: int, root: Path) -> str:
         try:
             return ROWS[number][2](root)
-        except Exception as error:  # the other rows are still worth having
+        except Exception:  # the other rows are still worth having
             traceback.print_exc()
-            return f"failed: {type(error).__name__}"
+            return FAILED
 
 
 def write_data(folder: Path, root: Path) -> None:
@@ -184,6 +186,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="the rows with one of these in their names")
     parser.add_argument("--cores", nargs="+", type=int, default=[2, 4, 8], help="the rows for these numbers of cores")
     options, cpus = parser.parse_args(), list(cores.divide(1)[0].cpus)
+    results = []
     with tempfile.TemporaryDirectory() as root:
         write_data(options.folder, Path(root))
         print("| Case | Cores | Samples/s |\n| --- | --- | --- |")
@@ -196,7 +199,9 @@ def main() -> None:
             if chosen:
                 with closing(Player(Measurer, cpus[:count], {})) as player:
                     for number, name in chosen:
-                        print(f"| {name} | {count} | {player.call('row', number, Path(root))} |", flush=True)
+                        results.append(player.call("row", number, Path(root)))
+                        print(f"| {name} | {count} | {results[-1]} |", flush=True)
+    sys.exit(FAILED in results)
 
 
 if __name__ == "__main__":

@@ -98,6 +98,7 @@ class Resize(CostlyStep):
         return across, _torch_weight_bits(self.source.height, self.height, self.filter_code)
 
     def compute(self, box: Box) -> Pixels:
+        resample.head_start()  # so that workers compile it and the decoder side by side
         source = self.source
         if self.is_mirrored:
             box = self.width - box[2], box[1], self.width - box[0], box[3]

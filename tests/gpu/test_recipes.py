@@ -15,6 +15,7 @@ from fastvision.loaders import Loader
 from fastvision.loaders.outputs import cuda
 from fastvision.structures import leaves
 from fastvision.transforms import v2
+from fastvision.transforms.v2._kernels import resizes_in_integers
 from tests.pictures import MEAN, STD, noise
 
 pytestmark = pytest.mark.usefixtures("unseen")
@@ -91,6 +92,8 @@ STEPS = {
 @pytest.mark.parametrize("name", STEPS)
 @pytest.mark.parametrize("style", ["v1", "v2 on images", "v2 on tensors"])
 def test_the_gpu_does_every_step(on_gpu, image_folder, name, style):
+    if style == "v2 on tensors" and not resizes_in_integers():
+        pytest.skip("this torchvision resizes through floats here, which is left to it")
     T = transforms if style == "v1" else v2
     before, after = ([v2.ToImage()] if style == f"v2 on {kind}" else [] for kind in ("tensors", "images"))
     erasing = T.RandomErasing(value="random" if "Trivial" in name else 0)
