@@ -10,9 +10,8 @@ import psutil
 import pytest
 
 from fastvision.failures import ProcessError
-from fastvision.train import fit
+from fastvision.train import fit, launch
 from fastvision.train.tensorflow import data_parallel
-from fastvision.train.tf.processes import Processes
 from tests_tensorflow.common import X, Y, assert_same, compiled, divided
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:num_processes")]
@@ -70,17 +69,17 @@ def test_one_pinned_worker_shares_no_memory_with_the_model():
     assert len(cpus[0]) <= 2  # a core, with SMT
 
 
-@pytest.mark.skipif(psutil.cpu_count(logical=False) < 2, reason="one core gets one process")
 def test_auto_starts_workers_only_for_a_step_that_gains_by_them(monkeypatch):
     class Started(Exception):
         pass
 
-    def start(_):
-        raise Started
+    def start(_, count, **options):
+        raise Started(count)
 
-    monkeypatch.setattr(Processes, "_start", start)
+    monkeypatch.setattr(launch, "start", start)
+    monkeypatch.setattr(launch, "process_count", lambda *_: 64)
     assert fit(compiled(), X, Y, verbose=0, num_processes="auto").epoch == [0]
     large = keras.Sequential([keras.layers.Conv2D(32, 3), keras.layers.Conv2D(32, 3), keras.layers.GlobalAvgPool2D()])
     large.compile("sgd", "mse")
-    with pytest.raises(Started):
-        fit(large, np.zeros((256, 64, 64, 3), np.float32), np.zeros((256, 32)), batch_size=256, num_processes="auto")
+    with pytest.raises(Started, match="^8$"):
+        fit(large, np.zeros((32, 180, 180, 3), np.float32), np.zeros((32, 32)), num_processes="auto")

@@ -31,6 +31,7 @@ _SECONDS_A_BYTE_EXCHANGED = 1.5e-10
 # The shares of those times that workers save. One process's threads divide products well, and all else less well.
 _SAVED_OF_MULTIPLICATIONS, _SAVED_OF_ELEMENTS = 0.01, 0.18
 _SAVED_BY_ONEDNN = 1.0  # which workers have on any CPU, and which halves the time
+_FEWEST_ROWS = 4  # for a worker, as each has to read all weights and write all gradients
 
 
 class Processes(Replicas):
@@ -83,11 +84,17 @@ class Processes(Replicas):
         elements = sum(operation.outputs[0].shape.num_elements() for operation in plan.rules) * _SECONDS_AN_ELEMENT
         saved = products * _SAVED_OF_MULTIPLICATIONS + elements * _SAVED_OF_ELEMENTS
         if not private.uses_onednn() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
-            saved += (products + elements) * _SAVED_BY_ONEDNN / self._size
+            saved += (products + elements) * _SAVED_BY_ONEDNN / self._size_for(plan)
         exchanged = [plan.tensors[value.name] for stage in plan.stages for value in (*stage.sent, *stage.returned)]
         exchange = sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in exchanged)
         cost = (len(plan.stages) - 1) * _SECONDS_A_STAGE + exchange * _SECONDS_A_BYTE_EXCHANGED
-        return plan.batch_size >= self._size and saved > cost
+        return saved > cost
+
+    def _size_for(self, plan: Plan) -> int:
+        """The first step settles a number that was left to us. A small batch gets fewer, with more cores each."""
+        if not self._is_optional or self._loads:
+            return self._size
+        return min(self._size, max(plan.batch_size // _FEWEST_ROWS, 2))
 
     def load(self, plan: Plan, jit_compile: bool) -> Program:
         """See `Replicas.load`."""
@@ -95,6 +102,8 @@ class Processes(Replicas):
             number = self._unused_programs.pop()
             self.request([Unload(number)] * len(self._loads[number]))
             del self._loads[number]
+        if not self._is_ready:
+            self._size = self._size_for(plan)
         number = next(self._numbers)
         parts = [rows for rows in split_evenly(range(plan.batch_size), self._size) if rows]
         slots, size = _allocate(plan, parts)
