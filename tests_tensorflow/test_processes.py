@@ -81,5 +81,5 @@ def test_auto_starts_workers_only_for_a_step_that_gains_by_them(monkeypatch):
     assert fit(compiled(), X, Y, verbose=0, num_processes="auto").epoch == [0]
     large = keras.Sequential([keras.layers.Conv2D(32, 3), keras.layers.Conv2D(32, 3), keras.layers.GlobalAvgPool2D()])
     large.compile("sgd", "mse")
-    with pytest.raises(Started, match="^8$"):
+    with pytest.raises(Started, match=r"^8$"):
         fit(large, np.zeros((32, 180, 180, 3), np.float32), np.zeros((32, 32)), num_processes="auto")

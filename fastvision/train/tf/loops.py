@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import tensorflow as tf
@@ -39,7 +40,7 @@ class distributed_step(Generic[Arguments, Result]):
         functools.update_wrapper(self, getattr(step, "python_function", step), updated=())
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Result]:
-        return self if instance is None else functools.partial(self, instance)
+        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """Runs the step.
