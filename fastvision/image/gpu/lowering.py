@@ -14,6 +14,8 @@ from fastvision.image.gpu.staging import MEMORY_VARIABLE, Empty, Field, Lowered,
 from fastvision.image.jpeg import Jpeg
 from fastvision.image.plan import Held, Plan, Step, Whole
 
+_Kind = tuple[int, int, int, bool, bool]  # a `Field`, which would take longer to make
+
 _MAX_UPLOADED_PIXELS = 1 << 20  # a larger image stays on the CPU for another step, which usually shrinks it
 _BYTES_PER_DECODED_PIXEL = 8  # more than enough to upload all of a file's pixels, should the GPU doubt it
 
@@ -38,7 +40,7 @@ class Lowering:
     def __init__(self, empty: Empty, rows: int, kept: np.ndarray | None = None) -> None:
         self._kept_at, self._kept_bytes = (0, 0) if kept is None else (kept.ctypes.data, kept.nbytes)
         self._staging = Staging(empty, rows)
-        self._fields: list[tuple[int, int, int, bool, bool]] = []
+        self._fields: list[_Kind] = []
         self._numbers: dict[Plan, int | None] = {}  # of the sample's nodes, so that views share their common steps
         self._cpu_reasons: dict[str, int] = {}
 
@@ -48,7 +50,8 @@ class Lowering:
         Args:
             images: One for each field of the batch, with the shapes and types of the other samples'.
         """
-        staging, fields = self._staging, []
+        staging = self._staging
+        fields: list[_Kind] = []
         try:
             for image in images:
                 plan = image.plan
@@ -141,7 +144,7 @@ class Lowering:
         return True
 
 
-def _described(fields: Sequence[tuple[int, int, int, bool, bool]]) -> str:
+def _described(fields: Sequence[_Kind]) -> str:
     return ", ".join(
         f"a {'float' if is_float else 'uint8'} image of shape {(*sizes,) if is_tensor else (*sizes[1:], sizes[0])}"
         for *sizes, is_tensor, is_float in fields

@@ -16,7 +16,10 @@ _WEIGHTS = float32[::1]  # of a symmetric filter, from its middle outwards
 
 @kernel(intp, float64, nogil=False)
 def gaussian_weights(size: int, sigma: float) -> Floats:
-    """Without the far ones, which together move no 8-bit result by more than a hundredth of a level."""
+    """Those of a filter of odd `size` and deviation `sigma`, from its middle outwards.
+
+    The far ones are left out, which together move no 8-bit result by more than a hundredth of a level.
+    """
     weights = np.empty(int(min(size // 2, 4.2 * sigma + 0.5)) + 1, np.float32)
     total = -1.0
     for distance in range(len(weights)):
@@ -29,7 +32,7 @@ def gaussian_weights(size: int, sigma: float) -> Floats:
 
 @kernel(float32, nogil=False)
 def box_radius(sigma: np.float32) -> np.float32:
-    """Of the box that gives this sigma in three passes (Gwosdek and others, 2011), in single precision as in Pillow."""
+    """That of the box that gives `sigma` in three passes (Gwosdek and others, 2011), in single precision as Pillow."""
     one, three = np.float32(1), np.float32(3)
     variance = sigma * sigma / three
     whole = np.float32(np.floor((np.float32(np.sqrt(12.0 * variance + 1)) - 1.0) / 2))
@@ -39,7 +42,7 @@ def box_radius(sigma: np.float32) -> np.float32:
 
 @kernel(float32, nogil=False)
 def box_weights(radius: np.float32) -> Any:
-    """The outermost pixels count for the radius's fraction."""
+    """Those of a box of `radius`, from its middle outwards. The outermost pixels count for the radius's fraction."""
     full = int(np.float32(BOX_ONE) / (radius + radius + np.float32(1)))
     weights = np.full(int(radius) + 2, full, np.uint32)
     weights[-1] = (BOX_ONE - (2 * int(radius) + 1) * full) // 2
@@ -112,17 +115,26 @@ _box_pass = _separable(inlined(lambda total: (total + BOX_ONE // 2) >> 24), refl
 
 @kernel(PIXELS, _WEIGHTS, _WEIGHTS)
 def blur(pixels: Pixels, across: Floats, down: Floats) -> Pixels:
+    """Filters `pixels` with the weights `across` and `down`. Past its edges the image is reflected."""
     return _blur(pixels, across, down)
 
 
 @kernel(types.Array(float32, 3, "C", readonly=True), _WEIGHTS, _WEIGHTS)
 def blur_floats(values: Floats, across: Floats, down: Floats) -> Floats:
+    """`blur` for `values` of any number of channels, with the weights `across` and `down`, and without rounding."""
     return _blur_floats(values, across, down)
 
 
 @kernel(PIXELS, uint32[::1], uint32[::1], intp)
 def box_blur(pixels: Pixels, across: Any, down: Any, passes: int) -> Pixels:
-    """Pillow's: the weights add up to BOX_ONE, and each pass along each axis is rounded."""
+    """Pillow's box blur, in which each pass along each axis is rounded.
+
+    Args:
+        pixels: The image, whose edges are repeated.
+        across: From `box_weights`.
+        down: Likewise.
+        passes: Along each axis.
+    """
     unfiltered = np.ones(1, np.uint32)
     for number in range(2 * passes):
         is_across = number < passes
@@ -132,7 +144,13 @@ def box_blur(pixels: Pixels, across: Any, down: Any, passes: int) -> Pixels:
 
 @kernel(PIXELS, float64, intp)
 def sharpen(pixels: Pixels, factor: float, maths: int) -> Pixels:
-    """Blends with a 3x3 mean in which the middle counts five times. On the border, that mean is the pixel itself."""
+    """Blends with a 3x3 mean in which the middle counts five times. On the border, that mean is the pixel itself.
+
+    Args:
+        pixels: At least 3 x 3.
+        factor: 0 gives the mean, and 1 the pixels.
+        maths: Whose rounding to follow.
+    """
     height, width, channels = pixels.shape
     source = at_least(pixels, 1, _LANES)
     row_bytes, stride = source.shape[1] * channels, source.strides[0]

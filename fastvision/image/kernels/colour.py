@@ -132,9 +132,13 @@ def _scale(planes: Floats, base: np.float32, factor: float, maths: int) -> None:
 
 @kernel(PIXELS, types.Array(float64, 1, "C"), intp, intp)
 def adjust(pixels: Pixels, adjustments: NDArray[np.float64], channels: int, maths: int) -> Pixels:
-    """`adjustments` alternates kinds and amounts. Only the first may be CONTRAST, which needs its input's mean.
+    """Applies several adjustments in one pass.
 
-    The result has `channels` channels; a single one is the first.
+    Args:
+        pixels: Grey or RGB.
+        adjustments: Kinds and amounts in turn. Only the first may be CONTRAST, which needs its input's mean.
+        channels: Of the result. A single one is the first.
+        maths: Whose rounding to follow.
     """
     height, width, _ = pixels.shape
     source = at_least(pixels, 1, _LANES * pixels.shape[2])

@@ -22,23 +22,25 @@ PILLOW, TENSOR, TENSOR_V2 = range(3)
 
 @inlined
 def round_up(value: int, step: int) -> int:
+    """The first multiple of `step` from `value` up."""
     return (value + step - 1) // step * step
 
 
 @inlined
 def clipped(vector: Any) -> Any:
+    """The lanes of `vector`, within 0 to 255."""
     return simd.minimum(simd.maximum(vector, 0), 255)
 
 
 @inlined
 def levels(vector: Any) -> Any:
-    """Whole numbers as bytes, clipped."""
+    """The whole numbers of `vector` as bytes, clipped."""
     return simd.convert(clipped(vector), np.uint8)
 
 
 @inlined
 def blend(base: Any, value: Any, factor: float, maths: int) -> Any:
-    """`factor` of the way from `base` to `value`, as whole levels in floats."""
+    """`factor` of the way from `base` to `value`, as whole levels in floats, with the rounding of `maths`."""
     if maths == PILLOW:
         return simd.floor(clipped(base + (value - base) * factor))
     return simd.floor(clipped(value * factor + base * np.float32(1 - factor)))
@@ -46,14 +48,17 @@ def blend(base: Any, value: Any, factor: float, maths: int) -> Any:
 
 @helper
 def with_slack(height: int, width: int, channels: int, dtype: Any) -> Any:
-    """An empty image whose rows may be written in whole vectors, from the top down: each spills into the next."""
+    """An empty image of `height` x `width` x `channels` and `dtype`, with room after it.
+
+    Its rows may be written in whole vectors, from the top down: each spills into the next.
+    """
     size = height * width * channels
     return np.empty(size + 64, dtype)[:size].reshape((height, width, channels))
 
 
 @helper
 def at_least(pixels: Pixels, rows: int, row_bytes: int) -> Pixels:
-    """The pixels, copied into a larger array if vector loads would otherwise leave them."""
+    """`pixels`, copied into an array of `rows` and `row_bytes` if smaller, so that vector loads stay inside."""
     height, width, channels = pixels.shape
     if height >= rows and width * channels >= row_bytes:
         return pixels

@@ -45,7 +45,16 @@ def _scaled_one(level: int, factors: Any, mean: np.float32, std: np.float32) -> 
 
 @kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean, boolean)
 def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool, multiplies: bool) -> None:
-    """Fills `out`, channels x height x width, with (level / 255 - mean) / std."""
+    """Converts to floats, as (level / 255 - mean) / std.
+
+    Args:
+        pixels: The levels.
+        mean: One for each channel.
+        std: Likewise.
+        out: Gets the result, as channels x height x width.
+        read_later: Whether to write past the caches.
+        multiplies: Whether to multiply by 1 / 255, as v2 does, instead of dividing.
+    """
     height, width, channels = pixels.shape
     stride, plane = pixels.strides[0], height * width
     factors = _factors(multiplies)
@@ -72,7 +81,16 @@ def to_float_planes(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read
 
 @kernel(PIXELS, _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1], boolean, boolean)
 def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read_later: bool, multiplies: bool) -> None:
-    """Fills `out`, height x width x channels, with (level / 255 - mean) / std."""
+    """Converts to floats, as (level / 255 - mean) / std.
+
+    Args:
+        pixels: The levels.
+        mean: One for each channel.
+        std: Likewise.
+        out: Gets the result, as height x width x channels.
+        read_later: Whether to write past the caches.
+        multiplies: Whether to multiply by 1 / 255, as v2 does, instead of dividing.
+    """
     height, width, channels = pixels.shape
     stride, row_size = pixels.strides[0], width * channels
     factors = _factors(multiplies)
@@ -97,7 +115,7 @@ def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read
 
 @kernel(types.Array(float32, 3, "C", readonly=True), _PER_CHANNEL, _PER_CHANNEL, float32[:, :, ::1])
 def normalize_planes(planes: Floats, mean: Floats, std: Floats, out: Floats) -> None:
-    """Fills `out` with (value - mean) / std."""
+    """Fills `out` with (`planes` - `mean`) / `std`, which have one value for each plane."""
     size = planes.shape[1] * planes.shape[2]
     for channel in range(len(planes)):
         source, target = planes[channel].ravel(), out[channel].ravel()
@@ -109,6 +127,7 @@ def normalize_planes(planes: Floats, mean: Floats, std: Floats, out: Floats) -> 
 
 @kernel(PIXELS, float32, float32[:, :, ::1])
 def add_weighted(pixels: Pixels, weight: float, total: Floats) -> None:
+    """Adds `pixels` times `weight` to `total`, which has their shape."""
     height, width, channels = pixels.shape
     row_size = width * channels
     for y in range(height):

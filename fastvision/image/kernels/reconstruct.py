@@ -104,7 +104,15 @@ def _transform_rows(work: Any, words: Any, start: int, stride: int) -> None:
 
 @helper
 def inverse_dct(coefficients: NDArray[np.int16], quantisers: Any, first_mcu: int, mcus: int, strips: Any) -> bool:
-    """Writes whole groups of MCUs. False if a block is so far out of range that libjpeg-turbo might differ."""
+    """Writes whole groups of MCUs. False if a block is so far out of range that libjpeg-turbo might differ.
+
+    Args:
+        coefficients: As csrc/cut.h lays them out.
+        quantisers: 64 for each component.
+        first_mcu: Where in the strips the first goes.
+        mcus: How many there are.
+        strips: Get the samples.
+    """
     blocks = len(strips)
     words = strips.view(np.int32)
     stride = words.shape[2]

@@ -48,7 +48,22 @@ def decode_region(
     right: int,
     bottom: int,
 ) -> Pixels | None:
-    """Takes a file, its index, `Layout` and size, and a box. None unless the pixels are surely libjpeg-turbo's."""
+    """The RGB pixels of a box of a JPEG file. None unless they are surely libjpeg-turbo's.
+
+    Args:
+        data: The file.
+        index: Its seek index.
+        blocks: In an MCU. This and the next three are the file's `Layout`.
+        across: An MCU's luma blocks across.
+        down: Its luma blocks down.
+        quantiser_bytes: 64 uint16 for each component.
+        width: The image's.
+        height: The image's.
+        left: The box's first column.
+        top: Its first row.
+        right: The column after it.
+        bottom: The row after it.
+    """
     mcu_width, mcu_height = 8 * across, 8 * down
     # Upsampling reads one neighbouring chroma sample.
     first_column, first_row = max(left - across + 1, 0) // mcu_width, max(top - down + 1, 0) // mcu_height

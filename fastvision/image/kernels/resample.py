@@ -77,13 +77,16 @@ def _reach(source_size: int, size: int, filter_code: int, position: int) -> tupl
 
 @kernel(intp, intp, intp, intp, intp, nogil=False)
 def source_span(source_size: int, size: int, filter_code: int, start: int, stop: int) -> tuple[int, int]:
-    """The source pixels that output pixels `start` to `stop` read, along one axis."""
+    """The source pixels that output pixels `start` to `stop` read, from `source_size` to `size` by `filter_code`."""
     return _reach(source_size, size, filter_code, start)[0], _reach(source_size, size, filter_code, stop - 1)[1]
 
 
 @kernel(intp, intp, intp, nogil=False)
 def torch_weight_bits(source_size: int, size: int, filter_code: int) -> int:
-    """The bits that torch keeps after a weight's point, along one axis: as many as let the largest fit an int16."""
+    """The bits that torch keeps after a weight's point, along an axis from `source_size` to `size` by `filter_code`.
+
+    They are as many as let the largest weight fit an int16.
+    """
     scale = source_size / size
     shrink, largest = 1.0 / max(scale, 1.0), 0.0
     for position in range(size):
@@ -207,9 +210,23 @@ def resample(
     bits_across: int,
     bits_down: int,
 ) -> Pixels:
-    """One box of the resized image, from the part of the source that `source_span` names.
+    """One box of a resized image.
 
-    The box is `mirrored` for free, but only if the width changes.
+    Args:
+        pixels: The part of the source that `source_span` names.
+        source_width: Of the whole source.
+        source_height: Likewise.
+        width: Of the whole result.
+        height: Likewise.
+        filter_code: Pillow's.
+        left: The box's first column.
+        top: Its first row.
+        right: The column after it.
+        bottom: The row after it.
+        mirrored: Whether the box is mirrored, which is free. The width must then change.
+        down_first: Whether the pass down comes first.
+        bits_across: After the point of the weights across.
+        bits_down: Likewise, down.
     """
     if down_first:
         pixels = _resample_down(pixels, _taps(source_height, height, filter_code, bits_down, top, bottom))

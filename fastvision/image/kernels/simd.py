@@ -20,6 +20,8 @@ TILE_COLUMNS = 32
 
 
 class Vector(types.Type):
+    """Numba's type for `lanes` numbers of `dtype`."""
+
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
@@ -51,6 +53,8 @@ def _as_vector(context: Any, builder: Any, value: Any, value_type: Any, vector: 
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """The `lanes` elements of `array` from `offset` on. `lanes` is a constant."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, array, args[0], args[1], lanes.literal_value), align=1)
 
@@ -59,6 +63,8 @@ def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Writes `vector` into `array` from `offset` on."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
@@ -67,7 +73,7 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def stream(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """A store past the caches, to a 64-byte boundary. Call `end_streaming` before another thread may read it."""
+    """`store` of `vector` past the caches, where `offset` into `array` is a 64-byte boundary. See `end_streaming`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         stored = builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.lanes), align=64)
@@ -78,6 +84,8 @@ def stream(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def end_streaming(typing: Any) -> Any:
+    """Makes what was streamed visible to other threads."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.fence("seq_cst")
 
@@ -86,7 +94,7 @@ def end_streaming(typing: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def gather(typing: Any, array: Any, start: Any, offsets: Any, first: Any, lanes: Any) -> Any:
-    """The eight bytes at `start + offsets[first + lane]` of a byte array, as an int64 for each lane."""
+    """The eight bytes at `start + offsets[first + lane]` of a byte `array`, as an int64 for each of `lanes`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         base = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
@@ -103,7 +111,7 @@ def gather(typing: Any, array: Any, start: Any, offsets: Any, first: Any, lanes:
 
 @intrinsic
 def convert(typing: Any, vector: Any, number_class: Any) -> Any:
-    """Each lane as another type, as C converts it: floats are truncated, and integers wrap."""
+    """Each lane of `vector` as `number_class`, as C converts it: floats are truncated, and integers wrap."""
     source, target = vector.dtype, number_class.dtype
     if isinstance(source, types.Float) and isinstance(target, types.Float):
         name = "fpext" if target > source else "fptrunc"
@@ -122,7 +130,7 @@ def convert(typing: Any, vector: Any, number_class: Any) -> Any:
 
 @intrinsic
 def reinterpret(typing: Any, vector: Any, number_class: Any) -> Any:
-    """The same bits as lanes of another type."""
+    """The bits of `vector` as lanes of `number_class`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(signature.return_type))
@@ -133,6 +141,8 @@ def reinterpret(typing: Any, vector: Any, number_class: Any) -> Any:
 
 @intrinsic
 def floor(typing: Any, vector: Any) -> Any:
+    """Each float of `vector`, rounded down."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name, kind = f"llvm.floor.v{vector.lanes}f{vector.dtype.bitwidth}", args[0].type
         return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), args)
@@ -142,7 +152,7 @@ def floor(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def where(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Lane by lane. One of the two values may be a number."""
+    """`if_true` in the lanes where `condition` holds, and `if_false` in the others. One of them may be a number."""
     vector = if_true if isinstance(if_true, Vector) else if_false
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -154,7 +164,7 @@ def where(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def split3(typing: Any, vector: Any) -> Any:
-    """Interleaved RGB as three vectors."""
+    """An interleaved RGB `vector` as three."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         planes = [_shuffle(builder, args[0], args[0], range(first, vector.lanes, 3)) for first in range(3)]
@@ -211,6 +221,8 @@ interleave = _arrangement(lambda count, lanes: [part * lanes + lane for lane in 
 
 @intrinsic
 def any_above(typing: Any, vector: Any, limit: Any) -> Any:
+    """Whether any lane of `vector` is above `limit`."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         above = _compare(builder, vector.dtype, ">", args[0], _as_vector(context, builder, args[1], limit, vector))
         bits = builder.bitcast(above, ir.IntType(vector.lanes))
@@ -310,8 +322,12 @@ def _relation(relation: str) -> Any:
     return lambda builder, dtype, left, right: _compare(builder, dtype, relation, left, right)
 
 
-def minimum(left: Any, right: Any) -> Any: ...
-def maximum(left: Any, right: Any) -> Any: ...
+def minimum(left: Any, right: Any) -> Any:
+    """The lower of `left` and `right` in each lane; `right` if either is not a number. For kernels only."""
+
+
+def maximum(left: Any, right: Any) -> Any:
+    """The higher of `left` and `right` in each lane; `right` if either is not a number. For kernels only."""
 
 
 _lanewise(operator.add, _instruction("fadd", "add", "add"))

@@ -31,6 +31,7 @@ def _bit_rule(table: Pixels) -> tuple[int, int]:
 
 @kernel(PIXELS, PIXELS)
 def look_up(pixels: Pixels, table: Pixels) -> Pixels:
+    """`pixels` with each level replaced by its entry in `table`."""
     height, width, channels = pixels.shape
     out = np.empty(pixels.shape, np.uint8)
     row_bytes = width * channels
@@ -80,12 +81,13 @@ def _histogram(pixels: Pixels) -> NDArray[np.int64]:
 
 @kernel(PIXELS)
 def histogram(pixels: Pixels) -> NDArray[np.int64]:
-    """Channels x 256."""
+    """How often `pixels` have each level, as channels x 256."""
     return _histogram(pixels)
 
 
 @kernel(PIXELS)
 def equalizing_table(pixels: Pixels) -> Pixels:
+    """The table that flattens the histogram of each channel of `pixels`."""
     counts = _histogram(pixels)
     table = np.empty((1, 256, len(counts)), np.uint8)
     for channel in range(len(counts)):
@@ -112,7 +114,7 @@ def _stretched(level: int, low: int, high: int, maths: int) -> float:
 
 @kernel(PIXELS, intp)
 def stretching_table(pixels: Pixels, maths: int) -> Pixels:
-    """Takes each channel's lowest level to 0 and its highest to 255."""
+    """The table that takes each channel of `pixels` to the range 0 to 255, with the rounding of `maths`."""
     height, width, channels = pixels.shape
     source = at_least(pixels, 1, _LANES)
     row_bytes = source.shape[1] * channels

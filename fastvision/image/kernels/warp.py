@@ -236,7 +236,18 @@ def _stays_near(matrix: Any, width: int, height: int) -> bool:
 def project(
     pixels: Pixels, matrix: Any, is_affine: bool, width: int, height: int, filter_code: int, fill: int, edge: int
 ) -> Pixels:
-    """`matrix` takes output positions to the source, as in `Image.transform`. `fill` holds a byte for each channel."""
+    """An affine or perspective warp.
+
+    Args:
+        pixels: The source.
+        matrix: Takes output positions to the source, as in `Image.transform`.
+        is_affine: Whether it was given as six numbers, which changes how Pillow adds up positions.
+        width: Of the result.
+        height: Likewise.
+        filter_code: One of FILTERS.
+        fill: A byte for each channel, the first one lowest.
+        edge: HARD, FADED or FADED_TWICE.
+    """
     source, out = _framed(pixels, fill), with_slack(height, width, pixels.shape[2], np.uint8)
     count = round_up(width, _LANES)
     xs, ys, offsets = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count, np.int32)
@@ -269,7 +280,15 @@ def project(
 
 @kernel(PIXELS, types.Array(float32, 3, "A", readonly=True), intp, intp, intp)
 def displace(pixels: Pixels, field: Floats, filter_code: int, fill: int, edge: int) -> Pixels:
-    """`field` is height x width x 2: how far right and down each pixel is read, with 2 for the whole side."""
+    """Reads each pixel from somewhere near it.
+
+    Args:
+        pixels: The source.
+        field: Height x width x 2: how far right and down each pixel is read, with 2 for the whole side.
+        filter_code: NEAREST or BILINEAR.
+        fill: As for `project`.
+        edge: As for `project`.
+    """
     height, width, channels = pixels.shape
     source, out = _framed(pixels, fill), with_slack(height, width, channels, np.uint8)
     count = round_up(width, _LANES)

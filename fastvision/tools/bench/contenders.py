@@ -173,7 +173,7 @@ def tf_pipeline(source: Any, read: Callable[[Any], Any], recipe: str, calls: int
 
 
 def turboloader(folder: Path, recipe: str, cores: int) -> Epoch:
-    """It reads tar files only. Its fast path has no centre crop, so for validation it resizes the whole image."""
+    """turboloader, on a tar file. Its fast path has no centre crop, so for validation it resizes it all."""
     import turboloader
 
     archive = folder / "turboloader.tar"
