@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fastvision import cores, datasets, image, loaders, train, transforms
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["cores", "datasets", "image", "loaders", "train", "transforms"]
 
 

@@ -1,4 +1,4 @@
-"""The deferred image: the only part of fastvision that touches pixels."""
+"""The deferred image: files, plans, and their rendering on the CPU and the GPU."""
 
 from fastvision.image.deferred import DeferredImage, defer, render_all
 from fastvision.image.files import decode_image, decode_mask, open_image, upright

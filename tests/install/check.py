@@ -39,11 +39,14 @@ def check(url, extra, folder):
         (folder / made).mkdir()
     call("chmod", "-R", "a-w", package, folder / "home")
     places = {"HOME": str(folder / "home"), "TMPDIR": str(folder / "temporary")}
-    options = {"env": ENVIRONMENT | places | {"NUMBA_DEBUG_CACHE": "1"}, "cwd": folder}
+    options = {"env": ENVIRONMENT | places, "cwd": folder}
     script = shutil.copy(Path(__file__).with_name("main_job.py"), folder)
-    first, second = (call(*HEEDING_PERMISSIONS, python, script, extra, **options) for _ in range(2))
-    assert f"data saved to '{folder / 'temporary'}" in first
-    assert "data loaded" in second and "data saved" not in second, "the kernels were compiled again"
+    kernels = []
+    for _ in range(2):
+        call(*HEEDING_PERMISSIONS, python, script, extra, **options)
+        kernels.append({path: path.stat().st_mtime_ns for path in folder.glob("temporary/fastvision-kernels-*/*.nbc")})
+    assert kernels[0], "no kernel was kept"
+    assert kernels[0].items() <= kernels[1].items(), "the kernels were compiled again"
     assert "verify" in call(folder / "venv/bin/fastvision", "--help", **options)
 
 

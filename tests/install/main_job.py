@@ -13,7 +13,8 @@ from fastvision import transforms as T
 
 extra, package = sys.argv[1], Path(fastvision.__file__).parent
 assert package.parent.name == "site-packages"
-assert all((package / name).is_file() for name in ("py.typed", "image/_native.pyi", "recipes/configs.yaml"))
+data_files = "py.typed", "image/_native.pyi", "image/gpu/kernels/tasks.h", "recipes/configs.yaml"
+assert all((package / name).is_file() for name in data_files)
 assert {name for name in ("torch", "tensorflow") if importlib.util.find_spec(name)} == {extra} - {"numpy"}
 
 folder, random = tempfile.TemporaryDirectory(), np.random.default_rng(0)
