@@ -14,6 +14,22 @@ from fastvision.train.launch import ProcessCount
 SIDE, BATCH = 180, 32
 
 
+class Clock(keras.callbacks.Callback):
+    """Training has started once the first step is done, as workers come up during that."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder, self.has_started = folder, False
+
+    def on_train_batch_end(self, batch: int, logs: object = None) -> None:
+        if not self.has_started:
+            self.has_started = True
+            stamp(self.folder)
+
+    def on_epoch_end(self, epoch: int, logs: object = None) -> None:
+        stamp(self.folder)
+
+
 def convnet() -> keras.Model:
     stages = [
         layer
@@ -44,9 +60,7 @@ def main(folder: Path, name: str, route: str, processes: ProcessCount) -> None:
         else getattr(keras.applications, name)(weights=None, input_shape=(SIDE, SIDE, 3), classifier_activation=None)
     )
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    clock = keras.callbacks.LambdaCallback(
-        on_train_begin=lambda _: stamp(folder), on_epoch_end=lambda *_: stamp(folder)
-    )
+    clock = Clock(folder)
     options: Any = {"epochs": 3, "verbose": 0, "callbacks": [clock]}
     stamp(folder)
     if route == "stock":
