@@ -4,12 +4,12 @@ import os
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Literal, NoReturn
+from typing import Literal
 
 from fastvision.checks import check_choice
 from fastvision.datasets import storage
+from fastvision.datasets.doubts import IMAGES_FOLDER, MAX_STRAY_IMAGES, doubts_about_classes, listed
 from fastvision.datasets.packed import MANIFEST
 from fastvision.datasets.shards import check_one_set
 from fastvision.datasets.split_names import SPLIT_NAMES, split_named
@@ -18,9 +18,7 @@ from fastvision.datasets.survey import Folder, shard_kind
 from fastvision.datasets.vision import PathLike
 from fastvision.image.formats import is_image_name
 
-_IMAGES_FOLDER = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)  # no class is called so
 _MASKS_FOLDER = re.compile(r"masks?", re.IGNORECASE)
-_MAX_NAMED = 5
 
 
 class AmbiguousLayoutError(ValueError):
@@ -52,7 +50,7 @@ def read_layout(path: PathLike, layout: Literal["auto", "classes", "flat"] = "au
     splits = {split.name: split for split in reader.splits_in(Folder(location))}
     left_out = tuple(sorted(reader.left_out))
     if left_out:
-        warnings.warn(f"Left out, as they are in no split or class: {_listed(left_out)}.", stacklevel=2)
+        warnings.warn(f"Left out, as they are in no split or class: {listed(left_out)}.", stacklevel=2)
     return Layout({name: splits[name] for name in ("all", *SPLIT_NAMES) if name in splits}, left_out)
 
 
@@ -71,16 +69,6 @@ def _named_directly(location: str) -> Split:
     if is_url:
         return Split("all", "pack", location)
     raise FileNotFoundError(f"{location} is not a folder, an image, a tar file or a TFRecord file")
-
-
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more
-
-
-def _names(folders: Iterable[Folder]) -> list[str]:
-    return [folder.name for folder in folders]
 
 
 class _Reader:
@@ -127,7 +115,7 @@ class _Reader:
         return splits
 
     def _images_with_masks(self, folder: Folder) -> Split | None:
-        images = [child.path for child in folder.children if _IMAGES_FOLDER.fullmatch(child.name)]
+        images = [child.path for child in folder.children if IMAGES_FOLDER.fullmatch(child.name)]
         masks = [child.path for child in folder.children if _MASKS_FOLDER.fullmatch(child.name)]
         if len(images) != 1 or len(masks) != 1:
             return None
@@ -136,11 +124,11 @@ class _Reader:
     def _through_only_child(self, folder: Folder, child: Folder) -> list[Split]:
         named = split_named(child.name)
         is_wrapped = child.is_dataset or (child.children and not child.images)
-        if is_wrapped and len(folder.images) <= _MAX_NAMED:  # a cover picture or two may lie beside it
+        if is_wrapped and len(folder.images) <= MAX_STRAY_IMAGES:
             self.left_out += folder.images
             splits = self.splits_in(child)
             return [replace(split, name=named.split) if named and split.name == "all" else split for split in splits]
-        is_no_class = folder.images or child.name == folder.name or _IMAGES_FOLDER.fullmatch(child.name)
+        is_no_class = folder.images or child.name == folder.name or IMAGES_FOLDER.fullmatch(child.name)
         if is_no_class and not self._prefers_classes:
             return [Split("all", "flat", folder.path)]
         self.left_out += folder.images
@@ -168,7 +156,7 @@ class _Reader:
             child, *rivals = candidates[name]
             if rivals and name != "test":
                 raise AmbiguousLayoutError(
-                    f"In {folder.path}, each of {_listed(_names([child, *rivals]))} could be the {name} split. "
+                    f"In {folder.path}, each of {listed(own.name for own in candidates[name])} could be the {name} split. "
                     "Rename or move all but one, or give the path of the one to use."
                 )
             self.left_out += [rival.path for rival in rivals]
@@ -177,46 +165,24 @@ class _Reader:
 
     def _split_in(self, folder: Folder, name: str, training: Split | None) -> Split:
         classes = set(os.listdir(training.location)) if training and training.kind == "classes" else set()
-        if folder.children and classes.issuperset(_names(folder.children)):
+        if folder.children and classes.issuperset(folder.child_names):
             self.left_out += folder.images
             return Split(name, "classes", folder.path)
         split, *others = self.splits_in(folder)
         if others:
             raise AmbiguousLayoutError(f"The split {folder.path} has splits of its own. Give that path to use them.")
         if classes and name == "test" and split.kind == "classes":
-            first, *more = _names(Folder(split.location).children)
+            first, *more = Folder(split.location).child_names
             if not more and first not in classes:  # such as test/unknown, made for the sake of ImageFolder
                 return replace(split, kind="flat")
         return split
 
 
 def _check_are_classes(folder: Folder) -> None:
-    """A class may have subfolders. This raises where they look more like the classes than it does."""
-    names = _names(folder.children)
-
-    def refuse(doubt: str, example: Folder, remedy: str = "") -> NoReturn:
+    """Raises where the subfolders look like splits, or like wrappers of the real classes."""
+    if doubt := next(doubts_about_classes(folder), None):
         raise AmbiguousLayoutError(
-            f"Cannot tell which are the classes in {folder.path}: {doubt}. If they are {_listed(names)}, pass "
-            f"--layout classes. Otherwise give the path of the folder to use, such as {example.path}{remedy}. "
+            f"Cannot tell which are the classes in {folder.path}: {doubt.reason}. If they are "
+            f"{listed(folder.child_names)}, pass --layout classes. Otherwise {doubt.remedy}. "
             "--layout flat takes all the images, without labels."
         )
-
-    nests = [child for child in folder.children if child.is_dataset]
-    inner_counts = Counter(name for nest in nests for name in _names(nest.children))
-    shared = sorted(name for name, count in inner_counts.items() if count > max(len(nests) // 2, 1))
-    if len(shared) > 1 and 2 * len(nests) > len(names):
-        doubt = f"{_listed(_names(nests))} have subfolders of the same names, {_listed(shared)}"
-        refuse(doubt, nests[0], ", or arrange them as train/CLASS and val/CLASS")
-    for child in folder.children:
-        if _IMAGES_FOLDER.fullmatch(child.name):
-            refuse(f"{child.name} does not sound like one", child, ", or call a folder of masks masks/")
-    for nest in nests:
-        inner, named = _names(nest.children), split_named(nest.name)
-        if not inner:
-            refuse(f"{nest.name} holds shards or a pack", nest)
-        if named and not named.rest:
-            refuse(f"{nest.name} may be a split, with the classes {_listed(inner)}", nest)
-        repeats_its_neighbours = len(set(inner) & set(names)) > 1
-        is_the_only_nest = len(nests) == 1 and not nest.images and len(inner) >= len(names)
-        if repeats_its_neighbours or is_the_only_nest:
-            refuse(f"{nest.name} looks like a dataset itself, with {_listed(inner)}", nest)

@@ -118,7 +118,7 @@ def list_files(
         wanted = f" ending in {', '.join(endings)}" if endings else ""
         raise FileNotFoundError(
             f"Found no valid file{wanted} for the classes {', '.join(sorted(empty))} in {directory}. "
-            "Remove those folders, or pass allow_empty=True."
+            "Add files, move those folders away, or give the dataset allow_empty=True."
         )
     return Listing(folders)
 

@@ -10,7 +10,7 @@ _SPELLINGS = {
     "val": "val|valid|validate|validation|validating|dev|eval|evaluation",
     "test": "test|tests|testing|holdout",
 }
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")  # TrainSet and seg_train have two each
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")  # TrainSet and seg_train have two each, and test1 one
 _SPLIT_WORDS = {name: re.compile(rf"(?:{words})(set|data|dataset|images|)") for name, words in _SPELLINGS.items()}
 
 

@@ -78,6 +78,21 @@ class Folder:
                     children.append(child)
         return children
 
+    @functools.cached_property
+    def child_names(self) -> list[str]:
+        """The names of its `children`."""
+        return [child.name for child in self.children]
+
+    @property
+    def unwrapped(self) -> "Folder":
+        """The folder itself or, if it holds nothing but one other, what that one wraps."""
+        return self.children[0].unwrapped if len(self.children) == 1 and not self.images else self
+
+    @property
+    def image_count(self) -> int:
+        """The images at any depth, as far as they have been seen: a glance stops at a few dozen."""
+        return len(self.images) + sum(child.image_count for child in self.children)
+
     @property
     def is_dataset(self) -> bool:
         """Whether it holds a pack, shards or several folders of images, and so is not just a heap of images."""
