@@ -5,6 +5,7 @@ import io
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any, Protocol
 
 ColumnKey = str | int
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;,|"  # the earlier wins a tie, as with decimal commas between semicolons
 _HEADER_SEARCH_ROWS = 100
 _MAX_CELL_LETTERS = 2**31 - 1  # the csv module's own limit is below a run-length mask
 _PATH_NAME = re.compile(r"(image|img|file|photo|picture)(file)?(path|name|id)?|path|id")
@@ -67,10 +68,11 @@ class Wanted:
         return self.labels is not None and all(isinstance(key, int) for key in (self.path, *self.labels))
 
     def is_header(self, row: Sequence[str]) -> bool:
-        """Whether `row` names the column of paths."""
+        """Whether `row` names the column of paths or, if that has no given name, a column of labels."""
         if isinstance(self.path, str):
             return _folded(self.path) in map(_folded, row)
-        return any(_PATH_NAME.fullmatch(_folded(cell)) for cell in row)
+        labels = {_folded(key) for key in self.labels or () if isinstance(key, str)}
+        return any(name in labels or _PATH_NAME.fullmatch(name) for name in map(_folded, row))
 
     def positions(self, header: Sequence[str], source: str) -> list[int]:
         """Of the path's column and then the labels', in the `header` of the table that messages call `source`."""
@@ -214,7 +216,10 @@ def _find_header(text: str, path: str, wanted: Wanted) -> tuple[str, int, list[s
     if not starts:
         next(_rows(text, ",", path), None)
         raise ValueError(f"{path} is empty")
-    delimiter, _, widest = max(starts, key=lambda start: len(start[2]))
+    divided_rows = Counter(delimiter for delimiter, _, row in starts if len(row) > 1)
+    delimiter, _, widest = max(
+        starts, key=lambda start: (divided_rows[start[0]], -_DELIMITERS.index(start[0]), len(start[2]))
+    )
     if wanted.needs_no_header:
         return delimiter, 0, [str(position) for position in range(len(widest))]
     headers = [start for start in starts if wanted.is_header(start[2])]

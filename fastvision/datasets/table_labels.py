@@ -13,9 +13,9 @@ from fastvision.datasets.table_cells import Column
 LabelType = type[str] | type[int] | type[float] | None
 
 _MAX_NUMBERED_CLASSES = 100_000
-_FAILED_FORMULA = re.compile(r"#(N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|#+)")
+_FAILED_FORMULA = re.compile(r"#([^a-z]+[!?]|\w/\w|NV|#+)|Err:\d+")  # in any language: #REF!, #WERT!, #N/A, #N/D
 _NUMBER_LIKE = re.compile(r"[-+\u2212\s($€£¥']*[.,]?\d[\d.,\s'\u2019]*([eE][-+]?\d+)?[-\s)%$€£¥]*")
-_MAY_MEAN_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null"}
+_MAY_MEAN_MISSING = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "-", "?"}
 _TRUTHS = (("false", "true"), ("no", "yes"))
 _OR_NAMES = "If these are names of classes, pass label_type=str."
 
@@ -49,6 +49,7 @@ def labels_of(
     for cell in cells:
         if not cell or _FAILED_FORMULA.fullmatch(cell):
             raise ValueError(f"{column.place_of(cell)} has no label, but {cell!r}. Fill it in, or remove the row.")
+    class_to_idx = class_to_idx and {str(name): index for name, index in class_to_idx.items()}
     has_named_classes = class_to_idx and any(name != str(index) for name, index in class_to_idx.items())
     if label_type in (int, float):
         return _numbers(column, cells, label_type, decimal, None)

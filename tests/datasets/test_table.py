@@ -93,6 +93,8 @@ def test_data_frames(root, make):
         ("dog Dog dog", {"class_to_idx": {"dog": 1, "cat": 0}}, [1, 1, 1], ["cat", "dog"]),
         ("7 12 7", {"class_to_idx": {"007": 0, "012": 1}}, [0, 1, 0], ["007", "012"]),
         ("1.0 0 1", {"class_to_idx": {"0": 0, "1": 1, "2": 2}}, [1, 0, 1], ["0", "1", "2"]),
+        ("9 5 9", {"class_to_idx": {5: 0, 9: 1}}, [1, 0, 1], ["5", "9"]),
+        ("#FF0000 #1 #cat", {}, [1, 0, 2], ["#1", "#FF0000", "#cat"]),
         ("a b c", {"label_column": []}, [-1, -1, -1], []),
     ],
 )
@@ -106,6 +108,8 @@ def test_labels(table, labels, options, targets, classes):
     [
         (labelled(1, "", 2), "line 3, column 'y' has no label"),
         (labelled("a", "#N/A", "b"), "line 3.*#N/A"),
+        *((labelled("a", error, "b"), "line 3.*no label") for error in ("#NV", "#¡REF!", "#SPILL!", "Err:502")),
+        (labelled("a", "?", "b"), "line 3.*may mean that it has no label"),
         (labelled(1, 2, "unknown"), "line 4.*'unknown'.*label_type=str"),
         (labelled("cat", "Cat", "dog"), "line 3.*'Cat'.*'cat'"),
         (labelled("cat", "cat.", "dog"), "line 3.*Spell them alike"),
@@ -147,6 +151,18 @@ def test_the_remedies_work(table, root):
         table("file,label\nb,1")
     with pytest.raises(ValueError, match="read it with pandas"):
         ImageTable(root / "labels.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("text", "label_column", "targets"),
+    [
+        ("b.jpg;0,5\na/001.jpg;1,5", 1, [0.5, 1.5]),
+        ("b.jpg,x|y|z\na/001.jpg,w", 1, [1, 0]),
+        ("Foto;Tier\nb.jpg;Hund\na/001.jpg;Aal", "Tier", [1, 0]),
+    ],
+)
+def test_paths_by_position(table, text, label_column, targets):
+    assert table(text, path_column=0, label_column=label_column).targets == targets
 
 
 def test_validation_keeps_the_training_labels(table):
