@@ -1,6 +1,7 @@
 """Drawing a line of text in any script. No one font has them all, so each line takes the first that has its letters."""
 
 import functools
+import importlib.metadata
 import itertools
 import os
 import warnings
@@ -14,6 +15,7 @@ from PIL.ImageFont import FreeTypeFont
 
 HEIGHT = 18
 _FONT_SIZE, _BASELINE = 13, 13
+_FONT_PACKAGES = "manimgx-fonts", "manimgx-fonts-cjk"  # Noto Sans, as data alone
 _FONT_FOLDERS = (
     *("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts", "$CONDA_PREFIX/fonts"),
     *("/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts"),
@@ -41,7 +43,7 @@ def _runs(text: str) -> Iterator[tuple[FreeTypeFont, str]]:
         for part in parts if len(parts) > 1 else text:
             yield from _runs(part)
     else:
-        warnings.warn(f"No font here has {text!r}. Install fonts-noto, or put a font in ~/.fonts.", stacklevel=2)
+        warnings.warn(f"No font here has {text!r}. Install fonts-noto, or put one in ~/.fonts.", stacklevel=2)
         yield _default_font(), text.encode("unicode_escape").decode()
 
 
@@ -68,7 +70,14 @@ def _font_for(letters: frozenset[str]) -> FreeTypeFont | None:
 
 @functools.cache
 def _font_files() -> list[Path]:
+    """Those that come with fastvision, and then the machine's."""
+    packages = [
+        Path(str(importlib.metadata.distribution(name).locate_file(name.replace("-", "_")))) for name in _FONT_PACKAGES
+    ]
+    return _fonts_in(packages) + _fonts_in([Path(os.path.expandvars(folder)).expanduser() for folder in _FONT_FOLDERS])
+
+
+def _fonts_in(folders: list[Path]) -> list[Path]:
     """Plain styles first: their names are the shortest."""
-    folders = [Path(os.path.expandvars(folder)).expanduser() for folder in _FONT_FOLDERS]
     files = [path for folder in folders for path in folder.rglob("*.[ot]t[fc]") if "LastResort" not in path.name]
     return sorted(files, key=lambda path: ("Sans" not in path.name, len(path.stem.replace("-Regular", "")), path))

@@ -1,4 +1,3 @@
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -72,14 +71,14 @@ def test_a_users_dataset_keeps_its_transform(command, image_folder, tmp_path):
     assert np.ptp(tile, axis=2).max() == 0 < np.ptp(tile)
 
 
-@pytest.mark.parametrize(
-    "names", ["кот пёс", "γάτα φίδι", "猫 犬", "ねこ いぬ", "말 소", "قطة كلب", "חתול פרפר", "नल घर"]
-)
-def test_class_names_of_any_script_can_be_told_apart(names):
-    """With the usual font, each letter was the same box."""
-    with warnings.catch_warnings(action="ignore"):
-        first, second = (captions.caption(f"0  {name}", 224) for name in names.split())
-    assert first != second != captions.caption("0", 224)
+@pytest.mark.filterwarnings("error")
+def test_class_names_of_any_script_are_drawn_on_a_machine_without_fonts(monkeypatch):
+    monkeypatch.setattr(captions, "_FONT_FOLDERS", ())
+    monkeypatch.setattr(captions, "_font_files", captions._font_files.__wrapped__)
+    monkeypatch.setattr(captions, "_font_for", captions._font_for.__wrapped__)
+    names = "кот пёс γάτα φίδι 猫 犬 ねこ いぬ 말 소 قطة كلب חתול פרפר नल घर แมว ช้าง ድመት ውሻ பூனை நாய் mèo chó 🐈 🐕"
+    drawn = {captions.caption(f"0  {name}", 224).tobytes() for name in ["", *names.split()]}
+    assert len(drawn) == 1 + len(names.split())
 
 
 @pytest.fixture
