@@ -8,13 +8,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from fastvision.datasets import packed
 from fastvision.datasets.tfrecord import IMAGE_KEY
 from fastvision.datasets.vision import Indexed
 from fastvision.frameworks import is_tensor
-from fastvision.image import DeferredImage, _native, defer, open_image, render_all
+from fastvision.image import DeferredImage, _native, defer, open_image, orientation_of, render_all
 from fastvision.image.baseline import as_baseline
 from fastvision.image.jpeg import seek_index_of
 from fastvision.image.tiles import encode_tiles
@@ -113,9 +113,8 @@ def _can_be_cut(data: bytes) -> bool:
 
 def _tile_features(image: Image.Image) -> dict[str, bytes | int]:
     features: dict[str, bytes | int] = {packed.TILES_KEY: encode_tiles(np.asarray(image.convert("RGB")))}
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    if orientation in range(2, 9):
-        features[packed.ORIENTATION_KEY] = int(orientation)
+    if (orientation := orientation_of(image)) != 1:
+        features[packed.ORIENTATION_KEY] = orientation
     return features
 
 

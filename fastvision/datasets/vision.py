@@ -36,12 +36,8 @@ class StandardTransform:
     target_transform: Transform | None = None
 
     def __call__(self, image: Any, target: Any) -> tuple[Any, Any]:
-        return _separately(self, image, target)
-
-
-def _separately(owner: Any, image: Any, target: Any) -> tuple[Any, Any]:
-    image = image if owner.transform is None else owner.transform(image)
-    return image, target if owner.target_transform is None else owner.target_transform(target)
+        image = image if self.transform is None else self.transform(image)
+        return image, target if self.target_transform is None else self.target_transform(target)
 
 
 class Transforming:
@@ -81,9 +77,11 @@ class Transforming:
         if self.transforms is not None and type(self.transforms) is not StandardTransform:
             image, target = self.transforms(image, target)
         else:
-            image, target = _separately(self, image, target)
+            image = image if self.transform is None else self.transform(image)
+            target = target if self.target_transform is None else self.target_transform(target)
         render_all(image)
-        render_all(target)
+        if type(target) is not int:  # the usual label is spared a call, which counts at a GPU's pace
+            render_all(target)
         return image, target
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 from contextlib import suppress
 from typing import IO
 
@@ -28,6 +29,8 @@ def open_image(path: str | os.PathLike[str] | IO[bytes]) -> DeferredImage:
     Raises:
         OSError: The file is missing, damaged or over the pixel limit. The message names it.
     """
+    if type(path) is str:  # the usual case, spared two slow calls
+        return decode_image(_native.read_file(path), path)
     if isinstance(path, str | bytes | os.PathLike):
         name = os.fsdecode(path)
         return decode_image(_native.read_file(name), name)
@@ -91,13 +94,26 @@ def decode_mask(data: bytes, name: str) -> Image.Image:
     return mask
 
 
+def orientation_of(image: Image.Image) -> int:
+    """An image's EXIF orientation, from 1 to 8. Damaged tags give 1, as viewers then show the stored pixels.
+
+    Args:
+        image: Any PIL image.
+    """
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+    return int(orientation) if orientation in range(2, 9) else 1
+
+
 def upright(image: Image.Image) -> Image.Image:
     """`ImageOps.exif_transpose`, without decoding. A turned image loses its other EXIF tags.
 
     Args:
         image: Any PIL image. It is returned as it is if it needs no turn.
     """
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = _TURNS.get(orientation_of(image))
     if turn is None:
         return image
     turned, tags = image.transpose(turn), Image.Exif()

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from fastvision.datasets import read_layout, shown, untransformed
 from fastvision.frameworks import require
+from fastvision.image import orientation_of
 from fastvision.recipes import data
 from fastvision.recipes.config import Config
 from fastvision.recipes.data import Subset
@@ -98,8 +99,9 @@ def _file_for(image: Image.Image) -> tuple[bytes, bool]:
     file = getattr(image, "file", None)
     if file and format_of(file[0]) in SAVED_MODEL_FORMATS:
         return file[0], False
-    content = io.BytesIO()
-    image.save(content, "PNG", compress_level=1, exif=image.getexif())
+    content, tags = io.BytesIO(), Image.Exif()
+    tags[ExifTags.Base.Orientation] = orientation_of(image)
+    image.save(content, "PNG", compress_level=1, exif=tags)
     return content.getvalue(), bool(file)
 
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
-from PIL import ExifTags, Image
+from PIL import Image
 from tqdm import tqdm
 
 from fastvision.datasets import ImageFolder, Layout, Split
 from fastvision.datasets.walking import Walker
-from fastvision.image import formats, open_image, pillow
+from fastvision.image import formats, open_image, orientation_of, pillow
 from fastvision.image.limits import TooLargeError
 from fastvision.loaders import Loader
 
@@ -93,8 +93,7 @@ class _Inspection:
                 yield "16_bit", f"{name} has 16 bits or more"
             if image.width * image.height > HUGE_PIXELS:
                 yield "huge", f"{name} is {image.width}x{image.height}"
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            if orientation in range(2, 9) and not self._is_upright:
+            if (orientation := orientation_of(image)) != 1 and not self._is_upright:
                 yield "exif_rotated", f"{name} has orientation {orientation}"
 
     def name_of(self, index: int) -> str:

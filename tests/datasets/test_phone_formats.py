@@ -6,6 +6,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
+from fastvision.cli import main
 from fastvision.datasets import ImageFiles, ImageFolder, TarDataset, folder, pack
 from fastvision.image import decode_image, formats, open_image, upright
 from tests.datasets.common import heic, turned_by_exif, write_tar, write_tree
@@ -52,6 +53,18 @@ def test_each_is_turned_once():
     exif = turned_by_exif().tobytes()
     for data in (heic(IMAGE, exif=exif), encoded(IMAGE, "AVIF", exif=exif)):
         assert upright(decode_image(data)).size == (48, 64)
+
+
+@pytest.mark.parametrize("tags", [b"no TIFF header", b"MM\0*\0"])
+def test_a_photo_with_damaged_tags_stays_as_it_is_stored(tmp_path, tags):
+    (folder := tmp_path / "photos").mkdir()
+    for ending in ("jpeg", "png", "webp"):
+        IMAGE.save(folder / f"a.{ending}", exif=b"Exif\0\0" + tags, dpi=(72, 72))
+    dataset = ImageFiles(folder, apply_exif_orientation=True)
+    for each in (dataset, pack(dataset, tmp_path / "pack", transcode=True)):
+        for (image, _), path in zip(each, sorted(folder.iterdir()), strict=True):
+            assert_same(image, pillow_rgb(path.read_bytes()))
+    main(["check", str(folder)])  # which exits if it finds a fault
 
 
 @pytest.mark.parametrize("data", [HEIC, AVIF], ids=["HEIC", "AVIF"])
