@@ -1,4 +1,4 @@
-"""Classify images with a trained run, and write a row for each to a CSV file."""
+"""Classify images with a trained run, and write a row for each to a CSV file or a workbook."""
 
 import argparse
 import sys
@@ -12,7 +12,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments to `parser`."""
     parser.add_argument("run", type=Path, help="the --output-dir of `fastvision train`")
     parser.add_argument("images", nargs="+", help="image files, or folders to search at any depth")
-    parser.add_argument("-o", "--output", type=Path, default=Path("predictions.csv"), help="default: %(default)s")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("predictions.csv"), help="a .csv or .xlsx file (default: %(default)s)"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
     parser.add_argument("--checkpoint", type=Path, help="default: the run's best, or its latest if it has none")
     parser.add_argument("--batch-size", type=int, help="default: what suits the device")
@@ -26,7 +28,8 @@ def run(options: argparse.Namespace) -> None:
 
     if options.batch_size is not None:
         check_whole("--batch-size", options.batch_size, 1)
-    reporting.check_new(options.output, ".csv", options.overwrite)
+    ending = ".xlsx" if options.output.suffix.lower() == ".xlsx" else ".csv"
+    reporting.check_new(options.output, ending, options.overwrite)
     trained = Run.read(options.run)
     checkpoint = trained.chosen_checkpoint(options.checkpoint)
     predictions, errors = predicting.predict(

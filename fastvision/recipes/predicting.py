@@ -1,6 +1,7 @@
 """A trained run's answers for images without labels."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,14 +92,22 @@ def _without_notes_of_skipping() -> Iterator[None]:
 
 
 def save(predictions: list[Prediction], path: Path) -> None:
-    """Writes a CSV file with the columns path, class and probability.
+    """Writes a table with the columns path, class and probability.
 
     Args:
         predictions: A row each.
-        path: The file.
+        path: A workbook if it ends in .xlsx, and otherwise a CSV file.
     """
-    rows = (
-        (tables.path_cell(image), tables.name_cell(name), round(probability, 6))
-        for image, name, probability in predictions
-    )
-    tables.write_table(path, ("path", "class", "probability"), rows)
+    header = "path", "class", "probability"
+    rows = [(image, name, round(probability, 6)) for image, name, probability in predictions]
+    if path.suffix.lower() == ".xlsx":
+        tables.write_workbook(path, header, rows)
+        return
+    cells = ((tables.path_cell(image), tables.name_cell(name), probability) for image, name, probability in rows)
+    tables.write_table(path, header, cells)
+    if altered := sorted(filter(tables.is_altered_by_spreadsheets, {name for _, name, _ in rows})):
+        warnings.warn(
+            f"A spreadsheet takes the class {altered[0]} in a CSV file for a number or a date. To open the result in "
+            f"one, pass -o {path.with_suffix('.xlsx')}.",
+            stacklevel=1,
+        )

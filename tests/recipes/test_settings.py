@@ -1,14 +1,17 @@
 import ast
 import graphlib
+import io
+import sys
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 
 from fastvision import recipes
-from fastvision.cli import argument_parser
-from fastvision.recipes import config, schedule, targets
+from fastvision.cli import argument_parser, main
+from fastvision.recipes import config, predicting, running, schedule, tables, targets
 from fastvision.recipes.scores import Scores
 from tests.recipes.common import table
 
@@ -20,6 +23,18 @@ def test_a_users_own_file(tmp_path, encoding):
     settings = config.load("mine", path, {"gradient_accumulation": "2"})
     assert (settings.weight_decay, settings.momentum, schedule.accumulation_of(settings, 4)) == (0.001, 0.9, 2)
     assert schedule.accumulation_of(config.load(str(path)), 4) == 64
+
+
+def test_an_ending_in_capitals(tmp_path):
+    (tmp_path / "MINE.YAML").write_text("seed: 7")
+    assert config.load(str(tmp_path / "MINE.YAML")).seed == 7
+
+
+def test_a_name_that_the_terminal_cannot_show_ends_no_run(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(terminal := io.BytesIO(), "ascii"))
+    monkeypatch.setattr(running, "run", lambda _: print("café", flush=True))
+    main(["train", "--config", "resnet8_folder"])
+    assert terminal.getvalue() == b"caf\\xe9\n"
 
 
 @pytest.mark.parametrize(
@@ -108,6 +123,23 @@ def test_the_report_of_each_class(tmp_path):
     many = Scores(np.zeros(50), np.full(50, 50), np.arange(50)[::-1], np.full(50, 50))
     lines = many.table([f"class{number}" for number in range(50)]).splitlines()
     assert (len(lines), lines[1].split()[-1]) == (22, "class49")
+
+
+def test_names_stay_text_in_a_workbook(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_SHEET_ROWS", 4)
+    names = ["007", "=1+1", "3-4", "TRUE", "http://a.b", "猫"]
+    predicting.save([predicting.Prediction(f"={name}", name, 0.5) for name in names], tmp_path / "out.XLSX")
+    sheets = openpyxl.load_workbook(tmp_path / "out.XLSX")
+    rows = [[(cell.value, cell.data_type) for cell in row] for sheet in sheets for row in sheet.iter_rows(2)]
+    assert rows == [[(f"={name}", "s"), (name, "s"), (0.5, "n")] for name in names]
+
+
+def test_a_class_that_looks_like_a_number_stays_plain_for_programs(tmp_path):
+    names = ["0", "12", "3d", "007"]
+    with pytest.warns(UserWarning, match=r"class 007 .*out\.xlsx"):
+        predicting.save([predicting.Prediction("a.jpg", name, 0.5) for name in names], tmp_path / "out.csv")
+    assert [row["class"] for row in table(tmp_path / "out.csv")] == names
+    assert list(filter(tables.is_altered_by_spreadsheets, names)) == ["007"]
 
 
 def test_recipes_use_public_names_and_import_in_one_direction():
