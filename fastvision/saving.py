@@ -13,7 +13,7 @@ _ATTEMPTS = 3
 _ABANDONED_SECONDS = 3600  # where there are no locks to ask
 
 
-__all__ = ["locked", "write_whole"]
+__all__ = ["locked", "remove_leftovers", "write_whole"]
 
 
 def write_whole(path: Path, content: bytes | memoryview, durable: bool = False, *, tidy: bool = True) -> None:
@@ -39,9 +39,10 @@ def write_whole(path: Path, content: bytes | memoryview, durable: bool = False, 
                     os.fsync(file.fileno())
             unfinished.replace(path)
             return
-        except FileNotFoundError:  # another writer tidied it away in a moment when it was not locked
-            if attempt == _ATTEMPTS:
-                raise
+        except OSError as error:
+            # Another writer may have tidied it away in a moment when it was not locked.
+            if attempt == _ATTEMPTS or not isinstance(error, FileNotFoundError):
+                raise OSError(error.errno, error.strerror, str(path)) from None  # a full disk's error names no file
         finally:
             unfinished.unlink(missing_ok=True)
 

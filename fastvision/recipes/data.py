@@ -80,6 +80,11 @@ def load(config: Config, earlier: Run | None = None) -> Data:
             _check_listing_is_as_old_as(earlier, sources.training.dataset)
         seen = recorded or _seen_by_pretrained(config, sources.classes)
         training, validation, inventory = _with_held_out(config, sources.training, seen)
+        if seen and config.validation and config.validation_share and not validation:
+            raise ValueError(
+                f"The weights were trained on all the images of {training.name} that could be held out. Give the "
+                "path of data with a validation split, or pass --no-validation."
+            )
     if config.validation and not validation:
         raise ValueError(
             f"validation_share={config.validation_share} holds out none of {len(training)} images. "
@@ -145,6 +150,8 @@ def _with_held_out(config: Config, source: Source, seen: Inventory | None) -> tu
         keys = samples[:, 0]
         is_held_out |= np.isin(keys, seen.validation[:, 0])
         is_held_out &= ~np.isin(keys, seen.training[:, 0])
+        names = splitting.samples_of(source.dataset, by_content=False)[:, 0]  # as data with its own splits is recorded
+        is_held_out &= ~np.isin(names, seen.training[:, 0])
     training = Subset(source.dataset, np.flatnonzero(~is_held_out), source.name)
     validation = Subset(copy.copy(source.dataset), np.flatnonzero(is_held_out), f"the part held out of {source.name}")
     return training, validation, Inventory(samples[~is_held_out], samples[is_held_out], _formats(source))

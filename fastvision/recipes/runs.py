@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fastvision.recipes.config import Config, read_yaml, resolved
 from fastvision.recipes.inventory import Inventory, changes
 from fastvision.recipes.scores import Scores
-from fastvision.saving import locked, write_whole
+from fastvision.saving import locked, remove_leftovers, write_whole
 
 CONFIG = "config.yaml"
 
@@ -182,11 +182,9 @@ class Run:
         with locked(self.folder, "run"):
             if (self.folder / CONFIG).exists():
                 self._take_over(Run.read(self.folder), inventory)
-            elif other := next(self.folder.iterdir(), None):
-                raise FileExistsError(
-                    f"{self.folder} holds other files, such as {other.name}. Choose another --output-dir."
-                )
-            write_whole(self.folder / _CLASSES, json.dumps(self.classes).encode())
+            else:
+                self._check_is_unused()
+            write_whole(self.folder / _CLASSES, self._classes_json())
             write_whole(self.folder / CONFIG, self.config.as_yaml().encode(), durable=True)
             if inventory:
                 inventory.save(self.folder / _INVENTORY)
@@ -198,6 +196,18 @@ class Run:
                     for path in own_files:
                         path.unlink(missing_ok=True)
                 raise
+
+    def _classes_json(self) -> bytes:
+        return json.dumps(self.classes).encode()
+
+    def _check_is_unused(self) -> None:
+        """A start that was killed may have left an unfinished file, or just the classes."""
+        remove_leftovers(self.folder)
+        for path in self.folder.iterdir():
+            if path.name != _CLASSES or path.read_bytes() != self._classes_json():
+                raise FileExistsError(
+                    f"{self.folder} holds other files, such as {path.name}. Choose another --output-dir."
+                )
 
     def _take_over(self, earlier: "Run", inventory: Inventory | None) -> None:
         self._check_settings(earlier.config)

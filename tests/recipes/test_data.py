@@ -91,6 +91,33 @@ def test_a_run_of_the_released_version_keeps_its_split_or_notices(tmp_path):
         load(root, **tuned)
 
 
+def test_weights_from_data_with_its_own_splits_get_no_trained_image_to_validate_on(tmp_path):
+    root = colour_folder(tmp_path / "data/train", 10)
+    colour_folder(tmp_path / "data/val", 1, first_seed=100)
+    loaded = load(root.parent)
+    run = runs.Run(tmp_path / "run", config.resolved({"split_by": "content"}), loaded.classes)
+    with run.claimed(loaded.inventory):
+        run.best_path.touch()
+    with pytest.raises(ValueError, match="trained on all the images"):
+        load(root, pretrained=run.best_path)
+    colour_folder(tmp_path / "new", 10, first_seed=200)
+    for path in tmp_path.glob("new/*/*"):
+        shutil.copy(path, root / path.parent.name / f"new {path.name}")
+    held_out = held_out_images(root, pretrained=run.best_path)
+    assert held_out == held_out_images(tmp_path / "new")
+
+
+def test_a_run_that_was_killed_as_it_began_keeps_nobody_out(tmp_path):
+    run = runs.Run(tmp_path, config.resolved({}), ["a", "b"])
+    (tmp_path / ".config.yaml.0123456789ab.unfinished").touch()
+    (tmp_path / "classes.json").write_text('["mine"]')
+    with pytest.raises(FileExistsError, match=r"such as classes\.json"), run.claimed(None):
+        pass
+    (tmp_path / "classes.json").write_text('["a", "b"]')
+    with run.claimed(None):
+        assert sorted(os.listdir(tmp_path)) == ["classes.json", "config.yaml"]
+
+
 def test_every_kind_of_data(image_folder, tars, tmp_path):  # noqa: F811
     def sizes(path, kind="images"):
         loaded = load(path, dataset=kind)
