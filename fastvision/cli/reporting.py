@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -66,6 +67,8 @@ def check_new(path: Path, ending: str, may_overwrite: bool) -> None:
         raise ValueError(f"{path} will be {ending[1:].upper()}, so its name must end in {ending}")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} for {path.name}")
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(f"Cannot write in the folder of {path.absolute()}. Choose another one.")
     if path.exists() and not may_overwrite:
         raise FileExistsError(f"{path} exists. Choose another name, or pass --overwrite.")
 

@@ -10,6 +10,7 @@ from fastvision.recipes import config
 def configure(parser: argparse.ArgumentParser) -> None:
     """Adds the recipe's name, and a flag for each setting, to `parser`."""
     parser.allow_abbrev = False
+    parser.usage = "%(prog)s --config RECIPE [--dataset-path DATA] [--SETTING VALUE ...]"  # all would bury an error
     shipped = ", ".join(config.read_yaml(config.SHIPPED))
     parser.add_argument("--config", required=True, help=f"the recipe: {shipped}, or a YAML file")
     parser.add_argument("--config-file", type=Path, help="a YAML file with further recipes")

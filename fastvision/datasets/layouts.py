@@ -19,6 +19,7 @@ from fastvision.datasets.vision import PathLike
 from fastvision.image.formats import is_image_name
 
 _MASKS_FOLDER = re.compile(r"masks?", re.IGNORECASE)
+_ARCHIVE_ENDINGS = ".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"
 
 
 class AmbiguousLayoutError(ValueError):
@@ -68,6 +69,8 @@ def _named_directly(location: str) -> Split:
         return Split("all", "tfrecord", location)
     if is_url:
         return Split("all", "pack", location)
+    if name.lower().endswith(_ARCHIVE_ENDINGS) and os.path.isfile(location):
+        raise ValueError(f"{location} is a compressed archive. Unpack it, and give the path of its folder.")
     raise FileNotFoundError(f"{location} is not a folder, an image, a tar file or a TFRecord file")
 
 
@@ -155,8 +158,9 @@ class _Reader:
         for name in sorted(candidates, key=SPLIT_NAMES.index):
             child, *rivals = candidates[name]
             if rivals and name != "test":
+                names = listed(candidate.name for candidate in candidates[name])
                 raise AmbiguousLayoutError(
-                    f"In {folder.path}, each of {listed(own.name for own in candidates[name])} could be the {name} split. "
+                    f"In {folder.path}, each of {names} could be the {name} split. "
                     "Rename or move all but one, or give the path of the one to use."
                 )
             self.left_out += [rival.path for rival in rivals]

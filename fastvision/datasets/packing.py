@@ -1,5 +1,6 @@
 """Writing a pack. Its manifest is replaced last, in one step, so until then the folder is the old pack or none."""
 
+import errno
 import io
 import json
 import os
@@ -27,6 +28,7 @@ from fastvision.datasets.vision import Indexed, PathLike
 from fastvision.saving import locked, write_whole
 
 SHARD_BYTES = 1 << 30
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _OWN_FILE = re.compile(rf"[0-9a-f]{{12}}(-\d+\.tfrecord|-table\.npy)|\..*\.unfinished|{re.escape(MANIFEST)}")
 
 Record = tuple[bytes, int, int | None]  # framed, its checksum, and its label if that is a number
@@ -149,6 +151,10 @@ def _claimed(folder: Path, overwrite: bool) -> Iterator[None]:
             _remove_leftovers(folder)
             yield
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise OSError(error.errno, error.strerror, str(folder)) from None  # a full disk's error names no file
+            raise
         finally:
             _remove_leftovers(folder)
             if is_new:

@@ -1,6 +1,7 @@
 """A trained run as a model to serve."""
 
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from fastvision.recipes import preprocessing
 from fastvision.recipes.classifiers import load_classifier
 from fastvision.recipes.formats import SAVED_MODEL_FORMATS
 from fastvision.recipes.runs import Run
+from fastvision.saving import locked
+
+_UNFINISHED = ".unfinished-"
 
 
 def export(run: Run, checkpoint: Path, output: Path) -> Path:
@@ -24,7 +28,10 @@ def export(run: Run, checkpoint: Path, output: Path) -> Path:
         description["formats"] = SAVED_MODEL_FORMATS
     output.mkdir(parents=True, exist_ok=True)
     # A server must never see half a version.
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=output) as temporary:
+    with locked(output, "model"), tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=output) as temporary:
+        for leftover in output.glob(f"{_UNFINISHED}*"):  # of exports that were killed
+            if not leftover.samefile(temporary):
+                shutil.rmtree(leftover)
         unfinished = Path(temporary, "model")
         unfinished.mkdir()
         classifier.export(unfinished)

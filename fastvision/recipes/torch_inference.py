@@ -1,6 +1,7 @@
 """A trained PyTorch run: predicting with it, and saving it as a program."""
 
 import copy
+import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,7 @@ from fastvision.recipes import torch_models
 from fastvision.recipes.engine import Array
 from fastvision.recipes.inference import Classifier
 from fastvision.recipes.runs import Run
+from fastvision.saving import write_whole
 
 _CPU_BATCH_SIZE = 8  # whose activations stay in a core's cache
 _GPU_BATCH_SIZE = 128
@@ -56,7 +58,8 @@ class TorchClassifier(Classifier):
             weight.data = weight.data.contiguous()
         example = torch.zeros(2, 3, self._side, self._side)
         program = torch.export.export(self._model, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-        torch.export.save(program, folder / "model.pt2")
+        torch.export.save(program, content := io.BytesIO())  # on a full disk, torch's own writer aborts the process
+        write_whole(folder / "model.pt2", content.getbuffer())
 
 
 def _with_folded_norms(model: nn.Module) -> nn.Module:

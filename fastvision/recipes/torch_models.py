@@ -63,7 +63,7 @@ def _read(path: str | Path) -> dict[str, Any]:
     except (RuntimeError, pickle.UnpicklingError, EOFError, KeyError, ValueError, IndexError):
         content = None
     if not isinstance(content, dict):
-        raise OSError(f"Cannot read {path}: it is damaged, or is not a PyTorch file of weights")
+        raise OSError(f"Cannot read {path}: it is damaged, or is not a PyTorch file of weights. Replace or remove it.")
     return content
 
 

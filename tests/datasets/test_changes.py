@@ -210,6 +210,19 @@ def test_a_listing_that_cannot_be_saved(image_folder, tmp_path):
         assert len(ImageFolder(image_folder, listing_cache=tmp_path / "file" / "listing")) == 24
 
 
+def test_a_full_disk_names_the_file_and_keeps_the_old_one(tmp_path, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    (tmp_path / "best.pt").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", refuse)
+    with pytest.raises(OSError, match=r"No space left.*/best\.pt'"):
+        saving.write_whole(tmp_path / "best.pt", b"new", durable=True)
+    with pytest.raises(OSError, match=r"No space left.*/new\.pack'"):
+        pack([(noise(4, 4), 0)], tmp_path / "new.pack")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
 def test_a_killed_writes_leftovers_go_but_a_living_ones_stay(tmp_path):
     code = (
         "import os, pathlib, runpy, sys; os.fsync = lambda _: os.kill(os.getpid(), 9);"

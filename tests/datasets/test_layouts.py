@@ -153,6 +153,11 @@ def test_shards_are_divided_and_counted(tmp_path):
         read_layout(write_tree(tmp_path / "part", "train-0-of-2", "val-0-of-1"))
 
 
+def test_a_download_that_is_still_zipped(tmp_path):
+    with pytest.raises(ValueError, match=r"archive\.zip is a compressed archive\. Unpack it"):
+        read_layout(write_tree(tmp_path, "archive.zip") / "archive.zip")
+
+
 def test_no_data_and_links_that_loop(tmp_path):
     write_tree(tmp_path, "notes/a.txt")
     (tmp_path / "notes" / "up").symlink_to("..")

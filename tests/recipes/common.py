@@ -174,5 +174,7 @@ class Recipes:
 
         capsys.readouterr()
         (run / "export/1").mkdir(parents=True)
+        (run / "export/.unfinished-killed/model").mkdir(parents=True)
         main(["export", str(run)])
+        assert sorted(path.name for path in (run / "export").iterdir()) == ["1", "2"]
         return images, runs.Run.read(run)

@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from fastvision.cli import main
 from fastvision.recipes import batches, config, data, runs, targets, torch_engine, torch_models
 from fastvision.recipes.schedule import Schedule
 from fastvision.recipes.torch_inference import TorchClassifier
-from tests.recipes.common import Recipes, predictions, table, validations
+from tests.recipes.common import RELEASED_RUNS, Recipes, predictions, table, validations
 from tests.recipes.pictures import colour_folder, draw, write_tfrecords
 from tests.scripts import run as run_script
 
@@ -56,6 +57,18 @@ class TestTorch(Recipes):
         loss = float(run_script(code, tmp_path / "fresh", run.folder / "export/2", images).split()[-1])
         assert loss == pytest.approx(run.best().loss, abs=1e-5)
         assert json.loads((run.folder / "export/2/model.json").read_text())["classes"] == ["=top", "bas é"]
+
+    @pytest.mark.slow
+    def test_an_export_to_a_full_disk(self, tmp_path):
+        run = shutil.copytree(RELEASED_RUNS / "torch", tmp_path / "run", copy_function=shutil.copy)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+        try:
+            with pytest.raises(SystemExit, match=r"too large.*model\.pt2"):
+                main(["export", str(run)])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert not list((run / "export").iterdir())
 
     def test_the_best_checkpoint_is_kept_while_a_run_is_extended(self, tmp_path, capsys):
         """Validation has the wrong labels, so training makes it worse."""
