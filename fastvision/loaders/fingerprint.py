@@ -1,5 +1,6 @@
 """Noticing that a dataset has changed between passes."""
 
+import array
 import logging
 import mmap
 import os
@@ -43,6 +44,8 @@ def _description(value: Any) -> Any:
         return value.dtype.str, value.shape, content
     if issubclass(kind, PurePath):
         return str(value)
+    if issubclass(kind, array.array):
+        return value.typecode, xxhash.xxh3_128_digest(value)
     if kind is range:
         return repr(value)
     if issubclass(kind, _KNOWN_BY_IDENTITY):

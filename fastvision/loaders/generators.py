@@ -14,6 +14,19 @@ def global_generators() -> list[Any]:
     return [random, np.random, torch.default_generator] if torch else [random, np.random]
 
 
+def as_generator(value: Any) -> Any:
+    """What has the state, if the value is one of Python's, NumPy's or torch's generators on the CPU. Otherwise None."""
+    kind = type(value)
+    if issubclass(kind, np.random.Generator):
+        return value.bit_generator
+    if issubclass(kind, np.random.RandomState):
+        return value if value.get_state(legacy=False)["bit_generator"] == "MT19937" else None
+    if issubclass(kind, random.Random):
+        return None if issubclass(kind, random.SystemRandom) else value
+    torch = loaded("torch")
+    return value if torch and kind is torch.Generator and value.device.type == "cpu" else None
+
+
 def state_of(generator: Any) -> Any:
     """Of one of Python's, NumPy's or torch's generators. Equal states pickle alike."""
     if isinstance(generator, np.random.BitGenerator):
@@ -25,15 +38,17 @@ def state_of(generator: Any) -> Any:
     return generator.get_state().numpy()
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
+    """Takes what `state_of` gave, also with lists for its arrays and tuples."""
     if isinstance(generator, np.random.BitGenerator):
         generator.state = state
     elif generator is random or isinstance(generator, random.Random):
-        generator.setstate(state)
+        version, words, next_gauss = state
+        generator.setstate((version, tuple(words), next_gauss))
     elif generator is np.random or isinstance(generator, np.random.RandomState):
         generator.set_state(state)
     else:
-        generator.set_state(loaded("torch").from_numpy(state))
+        generator.set_state(loaded("torch").from_numpy(np.asarray(state, np.uint8)))
 
 
 def reseed(generator: Any, seed: int) -> None:
@@ -63,5 +78,5 @@ class PrivateStates:
     def _swap(self) -> None:
         current = [state_of(generator) for generator in self._generators]
         for generator, state in zip(self._generators, self._put_aside or (), strict=False):
-            _set_state(generator, state)
+            set_state(generator, state)
         self._put_aside = current

@@ -27,11 +27,21 @@ def is_iterable(dataset: Any) -> bool:
     data = loaded("torch.utils.data")
     if (data and isinstance(dataset, data.IterableDataset)) or type(dataset).__name__ == "IterableDataset":
         return True
-    if isinstance(dataset, Iterator) or not (hasattr(dataset, "__getitem__") or isinstance(dataset, Iterable)):
+    if hasattr(dataset, "__getitem__"):
+        return False
+    if isinstance(dataset, Iterator) or not isinstance(dataset, Iterable):
         raise TypeError(
             f"dataset must support dataset[index], or iter() in every epoch; a {type(dataset).__name__} does not"
         )
-    return not hasattr(dataset, "__getitem__")
+    return True
+
+
+def length_of(value: Any) -> int | None:
+    """None if it has none. Wrappers such as BatchSampler have a `__len__` even if what they wrap does not."""
+    try:
+        return len(value)
+    except (TypeError, NotImplementedError):
+        return None
 
 
 def parts_of(dataset: Any) -> list[Any]:
@@ -44,7 +54,7 @@ def parts_of(dataset: Any) -> list[Any]:
 def part_with(dataset: Any, index: int) -> Any:
     """The one of `parts_of(dataset)` that has this sample."""
     if is_torchs(dataset, "ConcatDataset"):
-        index %= len(dataset)
+        index = int(index) % len(dataset)
         number = bisect_right(dataset.cumulative_sizes, index)
         return part_with(dataset.datasets[number], index - (dataset.cumulative_sizes[number - 1] if number else 0))
     return part_with(dataset.dataset, dataset.indices[index]) if is_torchs(dataset, "Subset") else dataset
@@ -76,6 +86,16 @@ def draws_from_torch(dataset: Any) -> bool:
 def is_in_memory(dataset: Any) -> bool:
     """Then loading is mostly Python."""
     return all(is_ours(part) and hasattr(part, "data") for part in parts_of(dataset))
+
+
+def is_on_a_device(dataset: Any) -> bool:
+    """Whether its own attributes, or a list's first sample, have tensors that a forked process could not read."""
+    for part in parts_of(dataset):
+        values = part[:1] if type(part) in (list, tuple) else [part, *getattr(part, "__dict__", {}).values()]
+        firsts = [first for value in values for first in (value[:1] if type(value) in (list, tuple) else [value])]
+        if any(is_tensor(first) and not first.is_cpu for first in firsts):
+            return True
+    return False
 
 
 def images_in_memory(dataset: Any) -> np.ndarray | None:

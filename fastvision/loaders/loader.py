@@ -6,6 +6,7 @@ from dataclasses import replace
 from multiprocessing.context import BaseContext
 from typing import TYPE_CHECKING, Any, Self
 
+from fastvision import cores
 from fastvision.checks import check_choice, check_whole
 from fastvision.image.arena import MAX_SIZE
 from fastvision.loaders import inspection
@@ -193,7 +194,9 @@ class Loader:
     @property
     def num_workers(self) -> int:
         """The number that was asked for, or else the default."""
-        return default_count(self._schedule.options) if self._num_workers is None else self._num_workers
+        if self._num_workers is None:
+            return default_count(self._schedule.options, self.worker_init_fn, cores.loader_plan()[1])
+        return self._num_workers
 
     @num_workers.setter
     def num_workers(self, count: int | None) -> None:

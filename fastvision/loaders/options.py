@@ -1,4 +1,4 @@
-"""A Loader's arguments, checked and frozen. Its parts get these, never the Loader."""
+"""A Loader's arguments, checked. Its parts get these, never the Loader."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ MeanAndStd = tuple[float | Sequence[float], float | Sequence[float]]
 _DTYPES = ("uint8", "float32", "float16", "bfloat16")
 
 
-@dataclass(frozen=True)
+@dataclass
 class SamplingOptions:
-    """What decides the samples of each batch."""
+    """What decides the samples of each batch. Through `batch_sampler`, users may change two of them between passes."""
 
     dataset: Any
     is_iterable: bool

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from fastvision.loaders.inspection import length_of
 from fastvision.loaders.preparing import Crew, PassOptions, prepare
 from fastvision.loaders.queueing import BatchQueue, result_of
 from fastvision.loaders.resources import Resources
@@ -46,6 +47,7 @@ class _Pass(ABC):
         pipeline = prepare(options)
         self._epoch = options.schedule.begin(options.workers.timeout)
         self._start, self._gpu, self._is_foreign = self._epoch.start, pipeline.gpu, pipeline.work.is_foreign
+        self._step_count = pipeline.steps
         self._look_ahead()
         crew = Crew(options, pipeline, resources, self._epoch.seed)
         self._plan = crew.plan
@@ -86,8 +88,9 @@ def _abandon(queue: BatchQueue, pid: int) -> None:
 
 class _IndexedPass(_Pass):
     def _look_ahead(self) -> None:
-        self._upcoming: Step | None = next(self._epoch.steps, None)  # a sampler may prepare the dataset as it begins
-        self._previous = self._upcoming
+        self._upcoming: Step | None = None
+        self._is_exhausted = False
+        self._previous = self._draw()  # a sampler may prepare the dataset as it begins
         self._submitted = 0
         self._position = self._start.position
 
@@ -100,20 +103,31 @@ class _IndexedPass(_Pass):
             assert isinstance(job.task, Task)
             step = job.task.step
             self._note_step(step)
-            if not self._queue and not self._upcoming:  # Lightning never asks for the batch after the last
+            if not self._queue and self._is_exhausted:  # Lightning never asks for the batch after the last
                 self._end()
             result = result_of(job)
             self._note_skipped(step, result)
             if result.has_batch:
                 return result
 
+    def _draw(self) -> Step | None:
+        """The step that is to be submitted next."""
+        if self._upcoming is None and not self._is_exhausted:
+            self._upcoming = next(self._epoch.steps, None)
+            self._is_exhausted = self._upcoming is None
+        return self._upcoming
+
     def _fill(self) -> None:
-        while self._upcoming and self._previous and len(self._queue) < self._plan.window:
-            step, self._upcoming = self._upcoming, None
+        """The sampler is read no earlier than needed, as it may follow the training, or change the dataset."""
+        while len(self._queue) < self._plan.window and (step := self._draw()):
+            self._upcoming = None
             try:
-                self._upcoming = next(self._epoch.steps, None)
+                if self._options.workers.on_error == "skip":
+                    self._draw()  # for spares
             finally:  # a sampler's error costs none of the batches before it
                 self._submit(step)
+        if self._step_count is not None and (self._start.position or self._submitted >= self._step_count):
+            self._draw()  # to know the last batch as such
 
     def _submit(self, step: Step) -> None:
         spares: list[Any] = []
@@ -147,7 +161,7 @@ class _IndexedPass(_Pass):
         if options.max_skipped is None and options.on_error == "drop":
             return
         dataset = self._options.schedule.options.dataset
-        samples = (len(dataset) if hasattr(dataset, "__len__") else step.end) / self._epoch.sharding.job.world_size
+        samples = (length_of(dataset) or step.end) / self._epoch.sharding.job.world_size
         usual = max(_USUAL_SKIPPED_SHARE * samples, _ALWAYS_SKIPPABLE)
         if len(skipped) > (usual if options.max_skipped is None else options.max_skipped * samples):
             raise OSError(
@@ -218,7 +232,7 @@ class _StreamPass(_Pass):
         return Reading(
             pass_id=next(_pass_ids),
             epoch=start.epoch,
-            source_epoch=self._progress.link.epoch and int(self._progress.link.epoch),
+            source_epoch=self._progress.link.known_epoch,
             seed=self._epoch.seed,
             start=start.position if counts_samples else 0,
             batch_size=options.batch_size,

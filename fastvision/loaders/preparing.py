@@ -3,7 +3,7 @@
 import logging
 import pickle
 import warnings
-from collections.abc import Hashable, Sized
+from collections.abc import Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +27,7 @@ from fastvision.loaders.workers.threads import Threads
 from fastvision.loaders.workers.work import Work, Workers
 
 _MAX_WATCHED_SAMPLES = 1000  # a larger dataset takes too long to fingerprint for each batch
+_PICKLING_ERRORS = pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError
 
 logger = logging.getLogger("fastvision")
 
@@ -46,6 +47,7 @@ class Pipeline:
     work: Work
     plan: WorkerPlan
     gpu: GpuOutput | None
+    steps: int | None  # of a whole epoch, if that is known
 
 
 def prepare(options: PassOptions) -> Pipeline:
@@ -72,7 +74,7 @@ def prepare(options: PassOptions) -> Pipeline:
     plan = plan_workers(work, sampling, options.workers, steps)
     if gpu:  # processes build batches in shared memory, which is pinned as it is
         work = replace(work, form=replace(form, pin_for=None if plan.kind == "processes" else gpu.pinned_for))
-    return Pipeline(work, plan, gpu)
+    return Pipeline(work, plan, gpu, steps)
 
 
 def _generator_use(dataset: Any) -> GeneratorUse:
@@ -120,8 +122,9 @@ class Crew:
         if is_invisible and not is_asked and pipeline.gpu:  # so the copy is of the array that the workers have
             images = inspection.images_in_memory(work.dataset)
             work = replace(work, images_on_gpu=images if images is not None and pipeline.gpu.keep(images) else None)
+        work = replace(work, source_epoch=options.schedule.progress.link.known_epoch)
         purpose = work.form, work.on_error, id(work.collate_fn), work.images_on_gpu is None, str(options.output.device)
-        self._key: Hashable = repr((purpose, self.plan.cpus(), options.cache_mb, contents, bool(loaded("torch"))))
+        self._key: Hashable = repr((purpose, self.plan.cpus, options.cache_mb, contents, bool(loaded("torch"))))
         self.workers = self._started(work, pipeline.gpu, seed)
 
     def _started(self, work: Work, gpu: GpuOutput | None, seed: int) -> Workers:
@@ -132,22 +135,22 @@ class Crew:
             pin = gpu.pin if gpu else None
             how = ProcessOptions(process_context(options), options.worker_init_fn, options.persistent_workers, pin)
             try:
-                return self._resources.take_workers(self._key) or Processes(work, plan.cpus(), seed, how, slabs)
-            except (pickle.PicklingError, TypeError, AttributeError) as error:
+                return self._resources.take_workers(self._key) or Processes(work, plan.cpus, seed, how, slabs)
+            except _PICKLING_ERRORS as error:
                 if options.num_workers is not None or options.multiprocessing_context or options.worker_type != "auto":
                     raise
                 logger.warning("Loading without workers, as the dataset cannot be sent to spawned ones: %s", error)
                 self.plan = plan = WorkerPlan("caller", 0, "the dataset cannot be pickled", 1)
         if plan.kind == "caller":
-            is_cached = work.cache and work.is_foreign and isinstance(work.dataset, Sized)
-            is_watched = is_cached and len(work.dataset) <= _MAX_WATCHED_SAMPLES
+            length = inspection.length_of(work.dataset) if work.cache and work.is_foreign else None
+            is_watched = length is not None and length <= _MAX_WATCHED_SAMPLES
             around_batch = partial(self._resources.reading, work.dataset) if is_watched else nullcontext
             return Caller(work, bool(options.timeout), around_batch)
         if options.worker_init_fn:
             with randomness.borrowed_globals(seed):
                 for worker in range(plan.count):
                     options.worker_init_fn(worker)
-        return Threads(work, plan.cpus())
+        return Threads(work, plan.cpus)
 
     def dismiss(self, has_ended: bool, is_stuck: bool) -> None:
         """At the end of the pass, or when it is abandoned."""

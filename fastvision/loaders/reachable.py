@@ -2,12 +2,14 @@
 
 import functools
 import gc
+import heapq
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,28 +17,35 @@ import numpy as np
 
 _MAX_OBJECTS = 20_000
 _MAX_ITEMS = 256  # of a container: a longer one holds samples
-_PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic, ModuleType, set, frozenset)
+_PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic, ModuleType, set, frozenset, PurePath)
+_CONTAINERS = (dict, list, tuple, deque)
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 def reachable(*roots: Any) -> Iterator[tuple[Any, Any]]:
-    """Each object and the instance that holds it, nearest first, in an order that a pickled copy has too."""
-    waiting: deque[tuple[Any, Any]] = deque((root, None) for root in roots)
+    """Each object and the instance that holds it, in an order that a pickled copy has too.
+
+    What lies in long containers comes last, or annotations would use up the walk before it reaches the transforms.
+    """
+    turns = count()
+    waiting: list[tuple[int, int, Sequence[Any], Any]] = [(1, next(turns), roots, None)]
     seen: dict[int, Any] = {}
     while waiting and len(seen) < _MAX_OBJECTS:
-        value, holder = waiting.popleft()
-        if id(value) in seen or issubclass(type(value), _PLAIN):
-            continue
-        seen[id(value)] = value
-        yield value, holder
-        if issubclass(type(value), dict | list | tuple | deque):
-            waiting.extend((item, holder) for item in islice(_items(value), _MAX_ITEMS))
-        if type(value) not in (dict, list, tuple):
-            waiting.extend((item, value) for item in referents(value))
+        crowding, _, values, holder = heapq.heappop(waiting)
+        for value in values:
+            kind = type(value)
+            if id(value) in seen or issubclass(kind, _PLAIN):
+                continue
+            seen[id(value)] = value
+            yield value, holder
+            if issubclass(kind, _CONTAINERS) and (items := list(islice(_items(value), _MAX_ITEMS))):
+                heapq.heappush(waiting, (crowding * len(items), next(turns), items, holder))
+            if kind not in (dict, list, tuple):
+                heapq.heappush(waiting, (crowding, next(turns), referents(value), value))
 
 
 def _items(container: Any) -> Iterator[Any]:
-    kind = next(kind for kind in (dict, list, tuple, deque) if issubclass(type(container), kind))
+    kind = next(kind for kind in _CONTAINERS if issubclass(type(container), kind))
     return iter(dict.values(container)) if kind is dict else kind.__iter__(container)  # type: ignore[attr-defined]
 
 
@@ -53,7 +62,7 @@ def referents(value: Any) -> list[Any]:
     attributes: dict[str, Any] = {}
     with suppress(AttributeError):
         attributes = object.__getattribute__(value, "__dict__")
-    is_container = issubclass(type(value), dict | list | tuple | deque)
+    is_container = issubclass(type(value), _CONTAINERS)
     in_slots = [] if is_container else [each for each in gc.get_referents(value) if each is not attributes]
     return [*attributes.values(), *in_slots]
 

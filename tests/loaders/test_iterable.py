@@ -7,7 +7,7 @@ import datasets
 import pytest
 import torch
 import webdataset
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from fastvision import transforms
 from fastvision.datasets import ImageFolder
@@ -104,6 +104,56 @@ def test_a_stream_keeps_its_epoch_and_can_be_read_twice(options):
     for set_epoch, epoch in ((loader.set_epoch, 1), (loader.set_epoch, 1), (stream.set_epoch, 2)):
         set_epoch(epoch)
         assert flat(indices(loader))[0] == 10 * epoch
+
+
+def test_a_stream_that_counts_its_own_passes_in_a_persistent_worker():
+    class Counting(Epochs):
+        def __iter__(self):
+            self.epoch += 1
+            return super().__iter__()
+
+    loader = Loader(Counting(), 3, persistent_workers=True)
+    assert [indices(loader)[0][0] for _ in range(3)] == [10, 20, 30]
+
+
+def test_a_hidden_epoch_that_the_user_set_last_wins():
+    class Wrapping(IterableDataset):
+        inner = Epochs()
+        set_epoch, __iter__ = inner.set_epoch, inner.__iter__
+
+    loader = Loader(Wrapping(), 3)
+    loader.set_epoch(1)
+    loader.dataset.set_epoch(5)
+    assert indices(loader) == [[50, 51, 52]]
+
+
+def test_default_workers_do_not_repeat_a_stream_for_a_worker_init_fn(monkeypatch):
+    monkeypatch.setenv("FASTVISION_LOADER_THREADS", "2")
+    loader = Loader(Stream(), 4, shards_itself=True)
+    loader.worker_init_fn = random.seed  # as Lightning does
+    assert flat(indices(loader)) == list(range(21))
+
+
+def test_a_state_of_version_1_leaves_a_streams_generator_alone():
+    class Shuffled(IterableDataset):
+        generator = random.Random(0)
+
+        def __iter__(self):
+            return ((index, 0.0) for index in self.generator.sample(range(12), 12))
+
+    loader = Loader(Shuffled(), 4)
+    loader.load_state_dict({"version": 1, "seed": 5, "epoch": 0, "position": 4})
+    assert flat(indices(loader)) == random.Random(0).sample(range(12), 12)[4:]
+
+
+def test_a_hugging_face_stream_keeps_its_order_and_its_split():
+    def rows(loader):
+        return flat(batch["row"].tolist() for batch in loader)
+
+    shuffled = datasets.Dataset.from_dict({"row": range(40)}).to_iterable_dataset(4).shuffle(seed=1, buffer_size=9)
+    assert sorted(rows(Loader(shuffled.take(8), 4)) + rows(Loader(shuffled.skip(8), 4))) == list(range(40))
+    shuffled.set_epoch(3)
+    assert rows(Loader(shuffled, 4, num_workers=2)) == rows(DataLoader(shuffled, 4, num_workers=2))
 
 
 def test_unbatched_items_that_do_not_go_round():

@@ -83,6 +83,15 @@ def test_a_held_batch_stays_valid_in_a_forked_process():
     child.join()
 
 
+def test_tensors_on_a_device_are_read_by_the_caller():
+    class OnDevice(Calling):
+        def __init__(self):
+            super().__init__(2, lambda _: os.getpid())
+            self.images = torch.empty(2, device="meta")
+
+    assert torch.cat(list(Loader(OnDevice()))).tolist() == [os.getpid()] * 2
+
+
 def test_memory_follows_the_samples():
     def shared_bytes():
         maps = psutil.Process().memory_maps(grouped=False)

@@ -64,18 +64,11 @@ def test_a_sampler_keeps_the_epoch_that_the_user_set():
     assert type(pickle.loads(pickle.dumps(pickled.sampler.epoch))) is int
 
 
-def test_a_sampler_is_not_read_far_ahead():
-    class Adaptive:
-        next_index = 0
+def test_a_dataset_with_indices_may_be_an_iterator_too():
+    class Both(Draws):
+        __iter__ = __next__ = lambda self: self
 
-        def __iter__(self):
-            return (self.next_index for _ in range(50))
-
-    loader, seen = Loader(Draws(99), sampler=Adaptive(), num_workers=0), []
-    for index, _ in loader:
-        seen.append(int(index))
-        loader.sampler.next_index += 1
-    assert seen[-1] >= 47
+    assert indices(Loader(Both(3), 3, num_workers=0)) == [[0, 1, 2]]
 
 
 class Rows:

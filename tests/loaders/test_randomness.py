@@ -116,6 +116,13 @@ def test_held_generators_never_repeat_and_do_not_depend_on_the_workers(wrap):
     assert all(np.array_equal(other, expected) for other in others)
 
 
+def test_annotations_do_not_hide_a_generator():
+    tracks = [[{"box": [frame]} for frame in range(200)] for _ in range(200)]
+    steps = {"train": [{"noise": [{"source": [random.Random(0)]}]}]}
+    dataset = Calling(4, lambda index: tracks[index] and steps["train"][0]["noise"][0]["source"][0].random())
+    assert len(torch.cat(list(Loader(dataset, 2, num_workers=2))).unique()) == 4
+
+
 def test_generators_that_were_seeded_alike_stay_aligned():
     for_images, for_masks = np.random.default_rng(7), np.random.default_rng(7)
     ((images, masks),) = Loader(Calling(9, lambda _: (for_images.random(), for_masks.random())), 9)

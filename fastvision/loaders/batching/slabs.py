@@ -25,7 +25,9 @@ _MIN_SHARED_BYTES = 1 << 16  # smaller arrays are sent, so that keeping a batch'
 _MAX_SLABS = 64  # of one batch
 _MAX_KEPT = 32  # further batches that the user keeps are copied out, as a process may have only so many mappings
 _ALIGNMENT = 64
-_POPULATE_WRITE = 23  # madvise, on Linux: one call instead of a fault for each page
+# madvise, on Linux: one call instead of a fault for each page. Pages that exist are mapped, and writable, in a third of
+# the time by the one for reading.
+_POPULATE_READ, _POPULATE_WRITE = 22, 23
 
 _libc = ctypes.CDLL(None, use_errno=True)  # Python's mmap would keep a descriptor
 _libc.mmap.restype = ctypes.c_void_p
@@ -233,7 +235,7 @@ class SlabWriter:
         self._taken.append(slab)
         if slab.number not in self._populated:
             self._populated.add(slab.number)
-            _libc.madvise(slab.address, size, _POPULATE_WRITE)
+            _libc.madvise(slab.address, size, _POPULATE_WRITE if slab.number in self._new else _POPULATE_READ)
         return slab
 
     def _new_slab(self, size: int) -> Slab | None:

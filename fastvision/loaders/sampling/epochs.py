@@ -30,6 +30,11 @@ class EpochLink:
     def moves_on(self) -> bool:
         return self._is_sampler and self._visible_epoch() is not None
 
+    @property
+    def known_epoch(self) -> int | None:
+        """`epoch`, as a plain number."""
+        return None if self.epoch is None else int(self.epoch)
+
     def set(self, epoch: int) -> None:
         if self._holder is not None:
             self._holder.set_epoch(epoch)

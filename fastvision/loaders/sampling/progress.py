@@ -1,11 +1,12 @@
 """How far a loader has got, and the state that says so."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fastvision.loaders.inspection import length_of
 from fastvision.loaders.options import SamplingOptions
-from fastvision.loaders.sampling import samplers
+from fastvision.loaders.sampling import sampler_states
 from fastvision.loaders.sampling.epochs import EpochLink
 from fastvision.loaders.sampling.seeds import Seed
 
@@ -20,7 +21,7 @@ class Point:
     position: int = 0  # samples over all ranks; a rank's own if they came divided; batches of a divided stream
     world_size: int | None = None
     shuffled_shards: int | None = None  # for how many ranks the order was `shuffled_within_shards`
-    sampler_state: str | None = None  # of the sampler's own torch.Generator as the epoch began, in hex
+    sampler_state: str | None = None  # of the sampler's own generators as the epoch began
     readers: int | None = None  # workers among which a stream divided itself
     seeds_each_sample: bool | None = None  # of a stream, as it was read for states of version 1
 
@@ -67,11 +68,11 @@ class Progress:
             "seed_epoch": self.seed.first_epoch,
             "seed_is_common": self.seed.is_common or self.seed.agreed_in is not None,
             "length": self._length(),
-            "source_epoch": None if self.link.epoch is None else int(self.link.epoch),
+            "source_epoch": self.link.known_epoch,
         }
         point = self.delivered
         if point.sampler_state is None:  # the epoch has not begun
-            point = replace(point, sampler_state=samplers.generator_state(self._options.index_source))
+            point = replace(point, sampler_state=sampler_states.save(self._options))
         return {key: value for key, value in (state | asdict(point)).items() if value is not None}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -88,6 +89,9 @@ class Progress:
             )
         self.seed.adopt(state["seed"], state["seed_epoch"])
         self.seed.is_common = state["seed_is_common"] or point.world_size == 1
+        if not point.position:  # now, as the sampler's `set_epoch` may seed its generators again
+            sampler_states.restore(self._options, point.sampler_state)
+            point = replace(point, sampler_state=None)
         if self.link.moves_on:
             self.link.set(point.epoch)
         elif point.position and "source_epoch" in state:
@@ -95,6 +99,10 @@ class Progress:
         self.link.take_note()
         self.delivered = self.upcoming = point
         self._is_epoch_stated = True
+
+    def note_start(self, start: Point) -> None:
+        """What `begin_pass` gave, completed. A pass that was only a look is repeated from it."""
+        self._start = self.delivered = start
 
     def note_delivery(self, start: Point, position: int) -> None:
         self.delivered = replace(start, position=position)
@@ -107,7 +115,7 @@ class Progress:
         """Ranks that each have their own part may differ in it, and one state serves them all."""
         options = self._options
         has_own_dataset = options.shards_itself and options.index_source is None
-        return len(options.dataset) if isinstance(options.dataset, Sized) and not has_own_dataset else None
+        return None if has_own_dataset else length_of(options.dataset)
 
 
 def _from_version_1(state: Mapping[str, Any]) -> dict[str, Any]:

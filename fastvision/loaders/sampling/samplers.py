@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import Any
 
-from fastvision.frameworks import require
 from fastvision.loaders.generators import PrivateStates, global_generators
 from fastvision.loaders.inspection import is_torchs
 from fastvision.randomness import derive_seed, seed_globals
@@ -32,18 +31,6 @@ def is_distributed(sampler: Any) -> bool:
 def generator_of(sampler: Any) -> Any:
     """The torch.Generator of one of torch's samplers, if it was given one."""
     return innermost(sampler).generator if is_random(sampler) else None
-
-
-def generator_state(sampler: Any) -> str | None:
-    """Of `generator_of(sampler)`, in hex."""
-    generator = generator_of(sampler)
-    return generator and generator.get_state().numpy().tobytes().hex()
-
-
-def set_generator_state(sampler: Any, state: str) -> None:
-    if generator := generator_of(sampler):
-        torch = require("torch")
-        generator.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
 
 
 def seeded_draws(sampler: Iterable[Any], seed: int, at_a_time: int) -> Iterator[Any]:

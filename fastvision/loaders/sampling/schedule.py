@@ -3,13 +3,14 @@
 import copy
 import json
 import math
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
+from fastvision.loaders.inspection import length_of
 from fastvision.loaders.options import SamplingOptions
-from fastvision.loaders.sampling import order, samplers, sharding
+from fastvision.loaders.sampling import order, sampler_states, samplers, sharding
 from fastvision.loaders.sampling.agreement import Ranks
 from fastvision.loaders.sampling.progress import Point, Progress
 from fastvision.loaders.sampling.sharding import ALONE, Sharding
@@ -103,7 +104,7 @@ class Schedule:
 
     def is_sized(self) -> bool:
         source = self.options.index_source
-        return isinstance(self.options.dataset if source is None else source, Sized)
+        return length_of(self.options.dataset if source is None else source) is not None
 
     def begin(self, timeout: float) -> Epoch:
         """Uses up an epoch."""
@@ -111,11 +112,10 @@ class Schedule:
         self._check_enough(shards.dealt.world_size)
         ranks = self._meet_ranks(timeout)
         saved = self.progress.begin_pass(is_alone=self._sharing().world_size == 1)
-        if saved.sampler_state:
-            samplers.set_generator_state(self.options.index_source, saved.sampler_state)
+        sampler_states.restore(self.options, saved.sampler_state)
         is_common = bool(shards.dealt.world_size == 1 or ranks or self.trainer_place or seed.is_common)
         start = self._start(saved, shards, is_common)
-        self.progress.delivered = start
+        self.progress.note_start(start)
         number = start.epoch - seed.first_epoch
         if self.options.is_iterable:
             stream_seed = derive_seed(seed.settle() if is_common else _COMMON_SEED, number, _SAMPLES)
@@ -145,7 +145,7 @@ class Schedule:
             position=position,
             world_size=world_size,
             shuffled_shards=saved.shuffled_shards if position and saved.world_size else shuffled_shards,
-            sampler_state=samplers.generator_state(self.options.index_source),
+            sampler_state=sampler_states.save(self.options),
             seeds_each_sample=(self.options.is_iterable and position and saved.seeds_each_sample) or None,
         )
 
@@ -186,11 +186,11 @@ class Schedule:
         return self.sharding().job if self.deal == "samples" else self.trainer_place or ALONE
 
     def _meet_ranks(self, timeout: float) -> Ranks | None:
-        """Takes rank 0's seed, and the state of its sampler's generator, once in a job."""
+        """Takes rank 0's seed, and the states of its sampler's generators, once in a job."""
         ranks, seed = Ranks.joined(self._sharing(), self.options.origin, timeout), self.progress.seed
         if ranks and not self.sharding().is_already_divided and seed.agreed_in != (job := ranks.job_id()):
-            samples, sampler = sharding.samples_digest(self.options), self.options.index_source
-            own = json.dumps([samples, seed.settle(), seed.first_epoch, samplers.generator_state(sampler)])
+            samples = sharding.samples_digest(self.options)
+            own = json.dumps([samples, seed.settle(), seed.first_epoch, sampler_states.save(self.options)])
             their_samples, value, first_epoch, sampler_state = json.loads(ranks.broadcast(own))
             if their_samples != samples:
                 raise ValueError(
@@ -199,8 +199,7 @@ class Schedule:
                 )
             seed.adopt(value, first_epoch)
             seed.agreed_in = job
-            if sampler_state:
-                samplers.set_generator_state(self.options.index_source, sampler_state)
+            sampler_states.restore(self.options, sampler_state)
         return ranks
 
     def _needs_all(self) -> bool:

@@ -1,12 +1,11 @@
 """Whether the loader divides its samples among the ranks. It does so only where it knows, or was told."""
 
-from collections.abc import Sized
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from fastvision.loaders.inspection import is_torchs
+from fastvision.loaders.inspection import is_torchs, length_of
 from fastvision.loaders.options import SamplingOptions
 from fastvision.loaders.sampling import samplers
 from fastvision.ranks import Place, current_place
@@ -38,8 +37,7 @@ def samples_digest(options: SamplingOptions) -> list[int]:
     """Differs between ranks that visibly have different samples."""
     dataset, sampler = options.dataset, samplers.innermost(options.index_source)
     chosen = [each.indices for each in (dataset, sampler) if is_torchs(each, "Subset", "SubsetRandomSampler")]
-    lengths = [len(dataset)] if isinstance(dataset, Sized) else []
-    return lengths + [xxhash.xxh3_64_intdigest(np.asarray(indices).tobytes()) for indices in chosen]
+    return [length_of(dataset) or 0, *(xxhash.xxh3_64_intdigest(np.asarray(each).tobytes()) for each in chosen)]
 
 
 def decide(options: SamplingOptions, trainer_place: Place | None) -> Sharding:

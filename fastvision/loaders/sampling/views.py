@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fastvision.checks import check_whole
 from fastvision.loaders.sampling.schedule import Schedule
 
 
@@ -10,8 +11,12 @@ class OwnSampler:
     """This rank's indices."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self.data_source = schedule.options.dataset
         self._schedule = schedule
+
+    @property
+    def data_source(self) -> Any:
+        """The dataset."""
+        return self._schedule.options.dataset
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, OwnSampler) and other._schedule is self._schedule
@@ -31,12 +36,34 @@ class OwnSampler:
 
 
 class OwnBatchSampler:
-    """This rank's batches of indices."""
+    """This rank's batches of indices. As with torch's, `batch_size` and `drop_last` may be set between passes."""
 
     def __init__(self, schedule: Schedule, sampler: Any) -> None:
-        self.sampler = sampler
-        self.batch_size, self.drop_last = schedule.options.batch_size, schedule.options.drop_last
-        self._schedule = schedule
+        self._schedule, self._sampler = schedule, sampler
+
+    @property
+    def sampler(self) -> Any:
+        """The loader's."""
+        return self._sampler
+
+    @property
+    def batch_size(self) -> int | None:
+        """Of the next pass."""
+        return self._schedule.options.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        check_whole("batch_size", size, 1)
+        self._schedule.options.batch_size = size
+
+    @property
+    def drop_last(self) -> bool:
+        """Of the next pass."""
+        return self._schedule.options.drop_last
+
+    @drop_last.setter
+    def drop_last(self, drops: bool) -> None:
+        self._schedule.options.drop_last = drops
 
     def __len__(self) -> int:
         return self._schedule.step_count()

@@ -25,32 +25,38 @@ class WorkerPlan:
     count: int
     reason: str
     window: int  # how many batches are asked for at a time
-
-    def cpus(self) -> list[tuple[int, ...]]:
-        share = cores.loader_plan()[0]
-        return [share.cpus_of_thread(worker, self.count) for worker in range(self.count)]
+    cpus: tuple[tuple[int, ...], ...] = ()  # of each worker
 
 
-def default_count(sampling: SamplingOptions) -> int:
-    """A stream gets one, as under DataLoader's default only one reads it, unless it is known to divide itself."""
-    return 1 if sampling.is_iterable and not sampling.shards_itself else cores.loader_plan()[1]
+def default_count(sampling: SamplingOptions, worker_init_fn: object, cpu_count: int) -> int:
+    """A stream gets one, as under DataLoader's default only one reads it, unless it is known to divide itself.
+
+    A `worker_init_fn` hides whether it does, and Lightning adds one unasked.
+    """
+    may_divide = sampling.shards_itself and (worker_init_fn is None or inspection.is_ours(sampling.dataset))
+    return 1 if sampling.is_iterable and not may_divide else cpu_count
 
 
 def plan_workers(work: Work, sampling: SamplingOptions, options: WorkerOptions, steps: int | None) -> WorkerPlan:
     """`steps` is the length of the pass, if that is known."""
-    count = default_count(sampling) if options.num_workers is None else options.num_workers
+    share, cpu_count = cores.loader_plan()
+    count = options.num_workers
+    if count is None:
+        count = default_count(sampling, options.worker_init_fn, cpu_count)
     kind, reason = _kind(work, sampling, options, count)
     if kind == "caller":
         return WorkerPlan(kind, 0, reason, 1)
     if kind == "threads":
         # They share a batch, so only small batches need a longer queue to keep all of them busy.
         queues = count if work.builds_whole_batches else math.ceil(4 * count / (sampling.batch_size or 4))
-        return WorkerPlan(kind, count, reason, options.prefetch_factor * queues + 1)
-    if options.num_workers is None:
-        count = max(min(count, _most_processes(), count if steps is None else steps), 1)
-    # Each process has its own batches' memory. With the one that the consumer holds, the window uses all of it.
-    depth = options.prefetch_factor + (count <= _MAX_THREADS or options.prefetch_factor == 1)
-    return WorkerPlan(kind, count, reason, max(depth * count - 1, options.prefetch_factor + 1))
+        window = options.prefetch_factor * queues + 1
+    else:
+        if options.num_workers is None:
+            count = max(min(count, _most_processes(), count if steps is None else steps), 1)
+        # Each process has its own batches' memory. With the one that the consumer holds, the window uses all of it.
+        depth = options.prefetch_factor + (count <= _MAX_THREADS or options.prefetch_factor == 1)
+        window = max(depth * count - 1, options.prefetch_factor + 1)
+    return WorkerPlan(kind, count, reason, window, tuple(share.cpus_of_thread(each, count) for each in range(count)))
 
 
 def process_context(options: WorkerOptions) -> Any:
@@ -70,6 +76,8 @@ def _kind(work: Work, sampling: SamplingOptions, options: WorkerOptions, count: 
         if sampling.is_iterable or (foreign and generators_in(work.dataset, work.collate_fn)):
             return "caller", "threads could not seed an iterable dataset, or the generators that a dataset holds"
         return "threads", "they were asked for"
+    if options.num_workers is None and inspection.is_on_a_device(work.dataset):
+        return "caller", "the dataset holds tensors on a device"
     if multiprocessing.current_process().daemon:
         return "caller" if foreign or work.uses_globals else "threads", "a daemon cannot start processes"
     if foreign:

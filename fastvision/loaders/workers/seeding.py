@@ -12,7 +12,7 @@ import xxhash
 from fastvision import randomness
 from fastvision.frameworks import loaded, require
 from fastvision.loaders import inspection
-from fastvision.loaders.generators import PrivateStates, reseed, state_of
+from fastvision.loaders.generators import PrivateStates, as_generator, reseed, state_of
 from fastvision.loaders.reachable import reachable
 from fastvision.randomness import derive_seed
 
@@ -46,12 +46,8 @@ def generators_in(*roots: Any) -> list[tuple[Any, Any]]:
     skipped = {id(each) for each in [*global_ones, torch and torch.default_generator]}
     found = []
     for value, holder in reachable(*roots):
-        kind = type(value)
-        generator = value.bit_generator if issubclass(kind, np.random.Generator) else value
-        is_legacy = issubclass(kind, np.random.RandomState) and value.get_state(False)["bit_generator"] == "MT19937"
-        is_pythons = issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom)
-        is_torchs = torch and kind is torch.Generator and value.device.type == "cpu"
-        if (generator is not value or is_legacy or is_pythons or is_torchs) and id(generator) not in skipped:
+        generator = as_generator(value)
+        if generator is not None and id(generator) not in skipped:
             skipped.add(id(generator))
             found.append((generator, holder))
     return found

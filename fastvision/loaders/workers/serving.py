@@ -1,5 +1,6 @@
 """The life of a worker process."""
 
+import gc
 import os
 import pickle
 import queue
@@ -77,6 +78,7 @@ class _Inbox:
 
 def serve(loader: socket.socket, setup: Setup, number: int, cpus: Sequence[int]) -> None:
     """Answers requests until the channel is shut, then finishes the sample in hand and flushes."""
+    gc.freeze()  # a collection would copy each inherited page, and finalize the parent's garbage a second time
     loader.settimeout(None)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -14,6 +14,10 @@ from fastvision.loaders.workers.seeding import HeldGenerators, Seeder, generator
 from fastvision.loaders.workers.work import Reading, Result, StoppedError, Task, Work
 from fastvision.randomness import derive_seed
 
+_ONLY_AUGMENTS = "albumentations."
+# Hugging Face draws from copies of its generators, so that `shuffle(seed)` and then `take` and `skip` split a stream.
+_SEEDS_BY_EPOCH = "datasets.iterable_dataset"
+
 
 class StreamReader:
     """One pass. Generators are seeded once and then run on, as the stream may draw its order from them as it goes."""
@@ -22,15 +26,16 @@ class StreamReader:
         """`worker` is None in the caller."""
         self.reading = reading
         self._work, self._is_stopping, self._worker = work, is_stopping, worker
-        self._seed = derive_seed(reading.seed, worker) if worker else reading.seed
+        self._seed = derive_seed(reading.seed, worker) if worker and not reading.seeds_each_sample else reading.seed
         self._readers = 1 if worker is None else reading.readers
         self._seeder = Seeder(work.dataset, "keyed", work.collate_fn)
         self._steps: Iterator[Step] | None = None
         self._stream: Iterator[Any] = iter(())
         self._globals = PrivateStates(global_generators())
-        found = generators_in(work.dataset)
-        self._augmenting = HeldGenerators([each for each, holder in found if _only_augments(holder)])
-        self._others = HeldGenerators([each for each, holder in found if not _only_augments(holder)])
+        found = [] if reading.seeds_each_sample else generators_in(work.dataset)
+        found = [(each, holder) for each, holder in found if not _is_from(holder, _SEEDS_BY_EPOCH)]
+        self._augmenting = HeldGenerators([each for each, holder in found if _is_from(holder, _ONLY_AUGMENTS)])
+        self._others = HeldGenerators([each for each, holder in found if not _is_from(holder, _ONLY_AUGMENTS)])
 
     def next_batch(self, memory: Memory) -> Result:
         step = self._next_step()
@@ -58,8 +63,6 @@ class StreamReader:
         reading, dataset = self.reading, self._work.dataset
         if self._worker is not None:
             worker_info.begin_stream(reading.readers, reading.seed >> 1)
-            if reading.source_epoch is not None and getattr(dataset, "epoch", None) != reading.source_epoch:
-                dataset.set_epoch(reading.source_epoch)  # a persistent worker has its own copy
         # A stream that divides itself may rely on the same draws in each worker, and on how each rank was seeded.
         if reading.own_part_of:
             self._others.seed_from_own_states(reading.epoch)
@@ -78,5 +81,5 @@ class StreamReader:
         return next(self._stream)
 
 
-def _only_augments(holder: Any) -> bool:
-    return any(base.__module__.startswith("albumentations.") for base in type(holder).__mro__)
+def _is_from(holder: Any, module_prefix: str) -> bool:
+    return any(base.__module__.startswith(module_prefix) for base in type(holder).__mro__)

@@ -32,6 +32,7 @@ class Work:
     cache: SampleCache | None
     renders_on_gpu: bool
     images_on_gpu: np.ndarray | None = None  # the dataset's own array, of which the GPU has a copy
+    source_epoch: int | None = None  # the one that a stream had when the worker copied it
 
     @property
     def uses_globals(self) -> bool:
@@ -69,7 +70,7 @@ class Reading(NamedTuple):
     dealt: Place  # among the ranks that read the same samples
     own_part_of: Place | None  # the rank, if the stream gives only that rank's samples
     readers: int | None  # None: all workers if the stream asks which of them it is in, and otherwise one
-    seeds_each_sample: bool
+    seeds_each_sample: bool  # for states of version 1: alike in all workers, and only the global generators
 
 
 class Result(NamedTuple):
