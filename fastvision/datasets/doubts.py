@@ -46,8 +46,8 @@ def doubts_about_classes(folder: Folder) -> Iterator[Doubt]:
         if IMAGES_FOLDER.fullmatch(child.name):
             yield Doubt(f"{child.name} does not sound like one", f"{_choose(child)}, or call a folder of masks masks/")
     for nest in nests:
-        if reason := _against_nest(nest, folder, is_the_only_nest=len(nests) == 1):
-            yield Doubt(reason, _choose(nest))
+        if objection := _against_nest(nest, folder, is_the_only_nest=len(nests) == 1):
+            yield Doubt(objection, _choose(nest))
     for child in folder.children:
         if child.name.startswith("."):
             yield Doubt(f"{child.name} is hidden, but holds images", f"move {child.path} away")
