@@ -1,7 +1,8 @@
 """Borrowing the program's random generators, so that it does not notice."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,17 @@ def reseed(generator: Any, seed: int) -> None:
         generator.seed(seed & 0xFFFFFFFF)
     else:
         generator.manual_seed(seed)
+
+
+@contextmanager
+def restored(generators: Sequence[Any]) -> Iterator[None]:
+    """Afterwards the generators are as they were."""
+    states = [state_of(generator) for generator in generators]
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            set_state(generator, state)
 
 
 class PrivateStates:

@@ -15,6 +15,7 @@ from fastvision.loaders.resources import Resources
 from fastvision.loaders.sampling.order import Step
 from fastvision.loaders.statistics import Recorder
 from fastvision.loaders.workers.work import Reading, Result, Task
+from fastvision.randomness import derive_seed
 
 _USUAL_SKIPPED_SHARE, _ALWAYS_SKIPPABLE = 0.01, 10
 
@@ -228,12 +229,13 @@ class _StreamPass(_Pass):
             )
         if not readers and (workers == 1 or self._options.workers.worker_init_fn):
             readers = workers  # worker_init_fn may divide the stream without asking
+        is_keyed_by_rank = start.seeds_each_sample and options.shards_itself  # as version 1 had it
         counts_samples = readers == 1 and not options.shards_itself
         return Reading(
             pass_id=next(_pass_ids),
             epoch=start.epoch,
             source_epoch=self._progress.link.known_epoch,
-            seed=self._epoch.seed,
+            seed=derive_seed(self._epoch.seed, shards.job.rank) if is_keyed_by_rank else self._epoch.seed,
             start=start.position if counts_samples else 0,
             batch_size=options.batch_size,
             drop_last=options.drop_last,

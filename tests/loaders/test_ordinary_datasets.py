@@ -1,6 +1,7 @@
 """Workers are safe for datasets that were written without them in mind, and take only what the job needs."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import tempfile
@@ -36,6 +37,27 @@ def test_an_open_file_has_its_own_offset_in_each_worker(tmp_path, opening):
 
         assert np.concatenate(list(Loader(Calling(400, read), 8, num_workers=3))).tolist() == list(range(400))
         assert os.lseek(file.fileno(), 0, os.SEEK_CUR) == 8
+
+
+def test_a_descriptor_that_a_library_opened_for_updating(tmp_path):
+    (tmp_path / "records").write_bytes(bytes(range(200)))
+    descriptor = os.open(tmp_path / "records", os.O_RDWR)
+
+    def read(index):
+        os.lseek(descriptor, index, os.SEEK_SET)
+        time.sleep(0.0002)
+        return os.read(descriptor, 1)[0]
+
+    assert torch.cat(list(Loader(Calling(200, read), 4, num_workers=3))).tolist() == list(range(200))
+    os.close(descriptor)
+
+
+def test_a_log_that_is_open_for_updating_loses_no_line(tmp_path, monkeypatch):
+    logger, handler = logging.getLogger("samples"), logging.FileHandler(tmp_path / "log", "w+")
+    monkeypatch.setattr(logger, "handlers", [handler])
+    list(Loader(Calling(20, lambda index: logger.error(index) or 0), 4, num_workers=3))
+    handler.close()
+    assert sorted(map(int, (tmp_path / "log").read_text().split())) == list(range(20))
 
 
 def test_an_open_archive(tmp_path):

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import random
 
+import lightning
 import pytest
 import torch
 from torch.utils import data
@@ -75,6 +77,53 @@ def test_a_state_refuses_another_length_and_parts_for_other_ranks():
     three.load_state_dict(two.state_dict())
     with pytest.raises(ValueError, match="on 2 ranks"):
         next(iter(three))
+
+
+class Buffered(data.IterableDataset):
+    """Each worker passes its share through a shuffle buffer."""
+
+    def __len__(self):
+        return 12
+
+    def __iter__(self):
+        worker, buffer = data.get_worker_info(), []
+        for index in range(worker.id, 12, worker.num_workers) if worker else range(12):
+            buffer.append((index, random.random()))
+            if len(buffer) > 3:
+                yield buffer.pop(random.randrange(4))
+        yield from buffer
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("dataset", "shuffle"), [(Draws(12), True), (Buffered(), False)], ids=["indexed", "stream"])
+def test_stock_lightning_resumes(tmp_path, dataset, shuffle):
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+        def training_step(self, batch):
+            self.seen += pairs([batch])
+            return self.weight
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    def fit(checkpoint=None):
+        saving = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, logger=False, callbacks=saving)
+        trainer.fit(model := Model(), Loader(dataset, 4, shuffle, num_workers=0), ckpt_path=checkpoint)
+        return model.seen
+
+    unbroken = fit()
+    for step in (1, 3, 4):
+        assert fit(tmp_path / f"step={step}.ckpt") == unbroken[step:]
+
+
+def test_a_divided_streams_state_of_version_1_goes_on_as_it_did():
+    loader = Loader(Buffered(), 1, num_workers=2, shards_itself=True)
+    loader.load_state_dict({"version": 1, "seed": 5, "epoch": 1, "position": 2})
+    assert flat(indices(loader)) == [0, 1, 2, 3, 6, 7, 8, 9, 10, 11]
 
 
 def test_a_state_of_version_1_goes_on_as_it_did():

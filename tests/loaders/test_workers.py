@@ -124,6 +124,20 @@ def test_it_runs_unpinned_where_there_is_no_affinity(monkeypatch):
     assert flat(indices(Loader(Draws(5), 2))) == [0, 1, 2, 3, 4]
 
 
+def test_ctrl_c_during_a_fork_is_not_lost():
+    presses = [signal.SIGINT]
+    os.register_at_fork(before=lambda: presses and signal.raise_signal(presses.pop()))
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    children = set(multiprocessing.active_children())
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(Loader(Draws(4), 2, num_workers=2))
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert set(multiprocessing.active_children()) <= children
+
+
 def test_a_killed_worker_is_an_error():
     with pytest.raises(RuntimeError, match=r"worker was ended by SIGKILL"):
         list(Loader(Calling(40, lambda index: index if index != 9 else os.kill(os.getpid(), signal.SIGKILL)), 2))

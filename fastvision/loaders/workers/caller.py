@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from fastvision import randomness
 from fastvision.loaders.batching.pool import shared_pool
-from fastvision.loaders.generators import PrivateStates, global_generators
+from fastvision.loaders.generators import global_generators, restored
 from fastvision.loaders.workers.running import Runner
 from fastvision.loaders.workers.work import Reading, Result, Task, Work
 
@@ -30,7 +30,7 @@ class Caller:
 
     def _run(self, task: Task | Reading, future: Future[Result]) -> None:
         try:
-            borrowed = PrivateStates(global_generators() if self._work.uses_globals else ())
+            borrowed = restored(global_generators() if self._work.uses_globals else ())
             with self._around_batch(), borrowed, randomness.samples():
                 result = self._runner.run(task, self._pool)
             future.set_result(result)

@@ -20,7 +20,7 @@ from fastvision.frameworks import loaded
 from fastvision.image.arena import lookups
 from fastvision.loaders.batching.formats import BatchFormat
 from fastvision.loaders.batching.slabs import Pin, SlabPool, SlabSet, SlabUser
-from fastvision.loaders.workers import channel, open_files
+from fastvision.loaders.workers import channel, open_files, starting
 from fastvision.loaders.workers.serving import Reply, Request, Setup, serve
 from fastvision.loaders.workers.work import GRACE_SECONDS, Reading, Result, Task, Work
 
@@ -132,13 +132,14 @@ class Processes:
         setup = Setup(unpinned, len(cpus), seed, options.init, bool(loaded("torch")), files)
         slabs.drop_unusable(SlabUser(is_forked))
         for number, own_cpus in enumerate(cpus):
-            own_end, their_end = channel.channel_pair()
-            arguments, name = (their_end, setup, number, own_cpus), f"fastvision-loader-{number}"
-            process, user = options.context.Process(target=serve, args=arguments, name=name), SlabUser(is_forked)
-            process.daemon = True
-            with their_end, nullcontext() if options.is_persistent else slabs.forking_workers():
-                process.start()
-            self._workers.append(_Worker(process, own_end, user, slabs))
+            with starting.alone(), starting.holding_back_ctrl_c() if is_forked else nullcontext():
+                own_end, their_end = channel.channel_pair()
+                arguments, name = (their_end, setup, number, own_cpus), f"fastvision-loader-{number}"
+                process, user = options.context.Process(target=serve, args=arguments, name=name), SlabUser(is_forked)
+                process.daemon = True
+                with their_end, nullcontext() if options.is_persistent else slabs.forking_workers():
+                    process.start()
+                self._workers.append(_Worker(process, own_end, user, slabs))
         # Only now, as a fork copies no thread but may copy its locks.
         self._sender.start()
         for worker in self._workers:

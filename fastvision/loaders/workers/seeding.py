@@ -12,7 +12,7 @@ import xxhash
 from fastvision import randomness
 from fastvision.frameworks import loaded, require
 from fastvision.loaders import inspection
-from fastvision.loaders.generators import PrivateStates, as_generator, reseed, state_of
+from fastvision.loaders.generators import PrivateStates, as_generator, reseed, restored, state_of
 from fastvision.loaders.reachable import reachable
 from fastvision.randomness import derive_seed
 
@@ -97,7 +97,7 @@ class Seeder:
         if held.generators:
             if id(root) not in self._borrowed:
                 self._borrowed.add(id(root))
-                self._loans.enter_context(held.borrowed)
+                self._loans.enter_context(restored(held.generators))
             held.seed(seed)
 
     def _find(self, root: Any) -> HeldGenerators:

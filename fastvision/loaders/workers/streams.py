@@ -26,7 +26,7 @@ class StreamReader:
         """`worker` is None in the caller."""
         self.reading = reading
         self._work, self._is_stopping, self._worker = work, is_stopping, worker
-        self._seed = derive_seed(reading.seed, worker) if worker and not reading.seeds_each_sample else reading.seed
+        self._seed = derive_seed(reading.seed, worker) if worker else reading.seed
         self._readers = 1 if worker is None else reading.readers
         self._seeder = Seeder(work.dataset, "keyed", work.collate_fn)
         self._steps: Iterator[Step] | None = None

@@ -70,7 +70,7 @@ class Reading(NamedTuple):
     dealt: Place  # among the ranks that read the same samples
     own_part_of: Place | None  # the rank, if the stream gives only that rank's samples
     readers: int | None  # None: all workers if the stream asks which of them it is in, and otherwise one
-    seeds_each_sample: bool  # for states of version 1: alike in all workers, and only the global generators
+    seeds_each_sample: bool  # the global generators alone, as for states of version 1
 
 
 class Result(NamedTuple):
