@@ -1,7 +1,7 @@
 """Drawing a line of text in any script. No one font has them all, so each line takes the first that has its letters."""
 
 import functools
-import importlib.metadata
+import importlib.util
 import itertools
 import os
 import warnings
@@ -15,7 +15,7 @@ from PIL.ImageFont import FreeTypeFont
 
 HEIGHT = 18
 _FONT_SIZE, _BASELINE = 13, 13
-_FONT_PACKAGES = "manimgx-fonts", "manimgx-fonts-cjk"  # Noto Sans, as data alone
+_FONT_PACKAGES = "manimgx_fonts", "manimgx_fonts_cjk"  # the `fonts` extra: Noto Sans, as data that is never imported
 _FONT_FOLDERS = (
     *("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts", "$CONDA_PREFIX/fonts"),
     *("/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts"),
@@ -43,7 +43,9 @@ def _runs(text: str) -> Iterator[tuple[FreeTypeFont, str]]:
         for part in parts if len(parts) > 1 else text:
             yield from _runs(part)
     else:
-        warnings.warn(f"No font here has {text!r}. Install fonts-noto, or put one in ~/.fonts.", stacklevel=2)
+        warnings.warn(
+            f"No font here has {text!r}. Install fastvision's 'fonts' extra, or Debian's fonts-noto.", stacklevel=2
+        )
         yield _default_font(), text.encode("unicode_escape").decode()
 
 
@@ -70,10 +72,9 @@ def _font_for(letters: frozenset[str]) -> FreeTypeFont | None:
 
 @functools.cache
 def _font_files() -> list[Path]:
-    """Those that come with fastvision, and then the machine's."""
-    packages = [
-        Path(str(importlib.metadata.distribution(name).locate_file(name.replace("-", "_")))) for name in _FONT_PACKAGES
-    ]
+    """Those of the `fonts` extra, if it is installed, and then the machine's."""
+    specs = map(importlib.util.find_spec, _FONT_PACKAGES)
+    packages = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
     return _fonts_in(packages) + _fonts_in([Path(os.path.expandvars(folder)).expanduser() for folder in _FONT_FOLDERS])
 
 

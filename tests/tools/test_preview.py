@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,11 +72,22 @@ def test_a_users_dataset_keeps_its_transform(command, image_folder, tmp_path):
     assert np.ptp(tile, axis=2).max() == 0 < np.ptp(tile)
 
 
-@pytest.mark.filterwarnings("error")
-def test_class_names_of_any_script_are_drawn_on_a_machine_without_fonts(monkeypatch):
+@pytest.fixture
+def machine_without_fonts(monkeypatch):
     monkeypatch.setattr(captions, "_FONT_FOLDERS", ())
     monkeypatch.setattr(captions, "_font_files", captions._font_files.__wrapped__)
     monkeypatch.setattr(captions, "_font_for", captions._font_for.__wrapped__)
+
+
+def test_without_the_extra_a_warning_names_it(machine_without_fonts, monkeypatch):
+    for package in captions._FONT_PACKAGES:
+        monkeypatch.setitem(sys.modules, package, None)
+    with pytest.warns(UserWarning, match="'fonts' extra, or Debian's fonts-noto"):
+        assert captions.caption("猫", 224) == captions.caption("\\u732b", 224)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_extra_draws_class_names_of_any_script(machine_without_fonts):
     names = "кот пёс γάτα φίδι 猫 犬 ねこ いぬ 말 소 قطة كلب חתול פרפר नल घर แมว ช้าง ድመት ውሻ பூனை நாய் mèo chó 🐈 🐕"
     drawn = {captions.caption(f"0  {name}", 224).tobytes() for name in ["", *names.split()]}
     assert len(drawn) == 1 + len(names.split())
