@@ -9,18 +9,29 @@ from typing import Any
 import fastvision
 from fastvision.frameworks import require
 from fastvision.tools.pipelines import MEAN, STD
+from fastvision.train.options import TrainerOptions
 
 _TIMED_IMAGES = 2000
 _MAX_TRAINING_IMAGES = 5000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's arguments.
+
+    Args:
+        parser: The command's parser.
+    """
     parser.add_argument("folder", nargs="?", type=Path, help="with a subfolder for each class (default: drawn shapes)")
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--images", type=int, default=1200, help="how many to draw, if no folder is given")
 
 
 def run(options: argparse.Namespace) -> None:
+    """Runs the demo.
+
+    Args:
+        options: The parsed command line.
+    """
     require("torchvision")
     require("pytorch_lightning")
     from fastvision.cli.shapes import write_shapes
@@ -81,11 +92,13 @@ def _train(folder: Path, epochs: int) -> None:
     model = Classifier(len(plain.classes))
     before = accuracy(model, held_out)
     print(f"\nTraining on {len(order) - split} images of {len(plain.classes)} classes, in 2 processes:")
-    quiet = {
+    options: TrainerOptions = {
+        "max_epochs": epochs,
+        "accelerator": "cpu",
         "logger": False,
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
     }
-    fastvision.train.fit(model, loader, num_processes=2, max_epochs=epochs, accelerator="cpu", **quiet)
+    fastvision.train.fit(model, loader, num_processes=2, **options)
     print(f"\nAccuracy on {split} held-out images: {before:.0%} before, {accuracy(model, held_out):.0%} after.")

@@ -14,6 +14,12 @@ warnings.filterwarnings("ignore", module="pytorch_lightning.utilities._pytree")
 
 
 class Classifier(pl.LightningModule):
+    """A small convolutional network. Its methods are Lightning's hooks.
+
+    Args:
+        classes: How many it tells apart.
+    """
+
     def __init__(self, classes: int) -> None:
         super().__init__()
         stages = [
@@ -40,6 +46,12 @@ class Classifier(pl.LightningModule):
 
 @torch.no_grad()
 def accuracy(model: Classifier, loader: Any) -> float:
+    """The share of right answers.
+
+    Args:
+        model: The network.
+        loader: Batches of images and labels.
+    """
     model.eval()
     hits = torch.cat([model.network(images).argmax(1) == labels for images, labels in loader])
     model.train()

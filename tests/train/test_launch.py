@@ -149,8 +149,16 @@ def test_torch_ranks_meet_even_after_a_job_whose_rank_never_came(tmp_path):
         assert first == second and first[:3] == (2, 1, ("tf32", "bf16")), (first, second)
         assert torch.get_num_threads() == 5 and not torch.distributed.is_initialized()
         assert sys.excepthook is sys.__excepthook__
+
+        torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        try:
+            launch.run(add, 2, in_caller=add)
+        except RuntimeError as error:
+            print(error)
     """
-    assert "Rank 1 exited with status 3" in run(code, tmp_path)
+    output = run(code, tmp_path)
+    assert "Rank 1 exited with status 3" in output
+    assert "destroy_process_group() first" in output
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])

@@ -59,6 +59,11 @@ class Rank:
         distributed = require("torch.distributed")
         options = {"rank": self.index, "world_size": self.world_size, "timeout": timeout}
         if distributed.is_initialized():
+            if distributed.get_world_size() != self.world_size:
+                raise RuntimeError(
+                    f"This process is in a process group of {distributed.get_world_size()} already, and cannot join "
+                    f"one of {self.world_size}. Call torch.distributed.destroy_process_group() first."
+                )
             return
         if self.folder is None:
             _name_first_host()

@@ -28,9 +28,10 @@ class Collectives:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._group: Any = None
+        self._latest_work: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_group": None}
+        return vars(self) | {"_group": None, "_latest_work": None}
 
     def connect(self) -> None:
         """For all ranks, once the default process group exists."""
@@ -53,12 +54,18 @@ class Collectives:
         values = [value]
         if self._trainer.world_size > 1:
             distributed.broadcast_object_list(values, 0, self._group)
+            self.on_any_rank(False)  # a fork may follow
         return values[0]
 
     def on_any_rank(self, *flags: bool) -> list[bool]:
-        """For each flag, whether some rank has set it."""
+        """For each flag, whether some rank has set it.
+
+        The work is kept, or gloo's thread would enter Python to free its tensor just as a loader forks its workers.
+        In Python 3.11 that can leave a worker locked.
+        """
         counts = torch.tensor(flags, dtype=torch.int32, device="cpu")
-        distributed.all_reduce(counts, group=self._group)
+        self._latest_work = distributed.all_reduce(counts, group=self._group, async_op=True)
+        self._latest_work.wait()
         return [count > 0 for count in counts.tolist()]
 
     def all_gather(
