@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+__all__ = ["reusing_freed_memory"]
+
 ROOT = Path("/")
 OPENMP_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
@@ -106,7 +108,7 @@ def allocator_variables() -> dict[str, str]:
 
 @contextmanager
 def reusing_freed_memory() -> Iterator[None]:
-    """Does for the block, as far as a running process can, what `allocator_variables` does for a new one."""
+    """Makes the C allocator keep and reuse freed memory inside the block, so that large tensors cost no page faults."""
     global _is_reusing
     _set_allocator_options({"mmap_threshold": _LARGEST_MMAP_THRESHOLD, "mmap_max": 0, "trim_threshold": -1})
     was_reusing, _is_reusing = _is_reusing, True

@@ -98,7 +98,8 @@ def test_a_plain_module_with_its_optimizer_and_hooks_on_all_ranks():
     optimizer, own = Clipping(model.parameters()), Clipping(twin.parameters())
     for each in (model, twin):
         each[0].bias.register_hook(torch.zeros_like)
-    loaders = Loader(tensors(), 4, True, seed=0), Loader(tensors(), 5)
+    loaders = Loader(tensors(), 4, True, seed=0), DataLoader(tensors(), 5, num_workers=1, persistent_workers=True)
+    next(iter(loaders[1]))  # it now has workers, which cannot be pickled
     result = train.fit(model, *loaders, loss=loss, optimizer=optimizer, num_processes=2, max_epochs=1, **QUIET)
     for images, labels in Loader(tensors(), 8, True, seed=0):
         own.zero_grad()

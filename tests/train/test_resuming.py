@@ -76,7 +76,9 @@ def check_resuming(kind, image_folder, folder, processes):
         saver = pl.callbacks.ModelCheckpoint(folder / str(number), every_n_train_steps=every)
         trained(1, **stop, callbacks=saver, enable_checkpointing=True)
         resumed, trainer = trained(2, saver.best_model_path, val_check_interval=interval)
-        assert trainer.history[-1]["epoch"] == 2
+        epochs = [entry["epoch"] for entry in trainer.history]
+        assert epochs[-2:] == [1, 2]
+        assert epochs[0] == 0 or every == 3  # saved before its epoch ended, which Lightning then counts as done
         torch.testing.assert_close(resumed, ends[interval], rtol=0, atol=1e-6, msg=f"after {stop}, saved every {every}")
 
 

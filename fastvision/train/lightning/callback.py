@@ -98,6 +98,7 @@ class Hooks(Base):
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self.session.merge_metrics()
+        self.record_epoch(trainer)  # for checkpoints; and again later, with what the module logs after our turn
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self.state_dict()

@@ -104,6 +104,10 @@ def tuner_exit(trainer: Any) -> type[BaseException]:
 
 def forget_last_action(trainer: Any) -> None:
     """Drops the loaders, logged values and predictions that are about to be replaced, so that they are not pickled."""
+    for loop in (attrgetter(path)(trainer) for path in _LOOPS):
+        if loop._data_fetcher is not None:  # after an exception, Lightning ends only the innermost loop's
+            loop._data_fetcher.teardown()
+            loop._data_fetcher = None
     trainer._data_connector.attach_dataloaders(trainer.lightning_module)
     trainer.profiler._lightning_module = None
     trainer.predict_loop._predictions = []
@@ -133,6 +137,8 @@ def uncompiled(module: Any) -> Any:
 
 def reduce_whole(value: Any) -> Any:
     """A pickler's `reducer_override` for what torch leaves out: a parameter's hooks, and an optimizer's attributes."""
+    if isinstance(value, torch.utils.data.dataloader._BaseDataLoaderIter):
+        return type(None), ()  # persistent workers are the caller's, and a copy of their loader starts its own
     if type(value) is torch.nn.Parameter and (value._backward_hooks or value._post_accumulate_grad_hooks):
         hooks = [list((each or {}).values()) for each in (value._backward_hooks, value._post_accumulate_grad_hooks)]
         return torch.nn.Parameter, (value.data, value.requires_grad), (vars(value), *hooks), None, None, _add_hooks
