@@ -65,6 +65,7 @@ ACROSS_ROWS = {
     "similarities": lambda x: tf.matmul(x[:, 0, 0], x[:, 1, 1], False, True) + tf.einsum("abcd,ebcd->ae", x, x),
     "a row as the last axis": lambda x: x * tf.nn.softmax(x[:, 0, 0, 0]) + tf.one_hot(labels_of(x), 4, axis=0),
     "reshapes": lambda x: tf.reshape(tf.nn.softmax(tf.reshape(x, [2, -1])), [8, -1]) + tf.squeeze(x[:, :1, :1, :1])[0],
+    "the contrast of one image": lambda x: tf.image.adjust_contrast(tf.stop_gradient(x[:, 0]), 3.0) * x[:, 1],
     "a size that depends on values": lambda x: x * tf.reduce_mean(tf.boolean_mask(x, x > 0)),
     "a branch": lambda x: tf.cond(tf.reduce_sum(x) > 0, lambda: x * x, lambda: -x),
     "a loop": lambda x: tf.while_loop(lambda n, _: n < 3, lambda n, y: (n + 1, tf.sin(y) + x), (0, x))[1],

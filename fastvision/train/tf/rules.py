@@ -38,7 +38,7 @@ _ELEMENTWISE = """
 # These need a first input of two or more axes, and work along the later ones.
 _ON_LATER_AXES = {
     Rule((0,)): """
-        AdjustContrastv2 AdjustHue AdjustSaturation AvgPool AvgPool3D BiasAdd Conv2D Conv3D DepthToSpace
+        AdjustHue AdjustSaturation AvgPool AvgPool3D BiasAdd Conv2D Conv3D DepthToSpace
         DepthwiseConv2dNative ExtractImagePatches HSVToRGB LRN LogSoftmax MaxPool MaxPool3D MirrorPad MirrorPadGrad Pad
         PadV2 RGBToHSV ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ResizeNearestNeighborGrad
         ScaleAndTranslate Softmax SpaceToDepth TopKV2
@@ -238,6 +238,8 @@ _RULES: dict[str, Callable[[tf.Operation], Rule | None]] = {
     **dict.fromkeys(("BatchMatMulV2", "BatchMatMulV3"), _batch_matmul),
     **dict.fromkeys(("Pack", "Unpack", "OneHot"), _stacking),
     **dict.fromkeys(("ReverseV2", "Cumsum", "Cumprod"), _along_axis(0, 1)),
+    # It takes a mean over the height, which is the first axis of a single image.
+    "AdjustContrastv2": lambda operation: Rule((0,)) if operation.inputs[0].shape.rank > 3 else None,
     "Bitcast": lambda operation: Rule((0,)),
     "BroadcastTo": _broadcast_to,
     "ConcatV2": lambda operation: Rule(tuple(range(len(operation.inputs) - 1))),
