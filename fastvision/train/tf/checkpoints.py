@@ -82,7 +82,9 @@ def restore_checkpoint(
 
 
 def restore_backbone(path: str | os.PathLike[str], model: keras.Model) -> None:
-    """Loads a model's weights for fine-tuning: all of them, but for those of the last layer whose shapes differ.
+    """Loads a model's weights for fine-tuning: all of them, but for those of the head whose shapes differ.
+
+    The head is the last layer that has weights.
 
     Args:
         path: A file from `save_checkpoint`.
@@ -90,7 +92,7 @@ def restore_backbone(path: str | os.PathLike[str], model: keras.Model) -> None:
     """
     stored, variables = _read(path), _variables(model, None)
     fitting = {name for name, own in variables.items() if name in stored and stored[name].shape == tuple(own.shape)}
-    head = set(map(id, model.layers[-1].weights))
+    head = next(({*map(id, layer.weights)} for layer in reversed(model.layers) if layer.weights), set())
     for name, variable in variables.items():
         if name not in fitting and id(variable) not in head:
             raise ValueError(f"{path} has weights of another model: it lacks a fitting {variable.path}")
