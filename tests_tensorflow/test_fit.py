@@ -1,7 +1,9 @@
 """Keras's `fit`, `evaluate` and `predict` in several processes, against stock Keras in one."""
 
+import gc
 import shutil
 import sys
+import weakref
 
 import keras
 import numpy as np
@@ -117,6 +119,27 @@ def test_a_seeded_shuffle_of_arrays_and_a_model_that_fit_builds():
     with divided():
         together = trained(lambda *arguments, **options: fit(*arguments, num_processes=2, **options))
     assert_same_training(together, trained(keras.Model.fit))
+
+
+def test_a_trace_lasts_until_the_next_compile():
+    """It holds the state of tf.random, so a new one for each call would repeat the noise."""
+
+    def losses(**options):
+        model = compiled(keras.Sequential, keras.layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x))))
+        for call in range(4):
+            model.layers[0].trainable = call < 2
+            if call == 3:
+                model.compile(optimizer(), loss())
+            yield fit(model, X[:8], Y[:8], shuffle=False, verbose=0, **options).history["loss"]
+        yield from model.get_weights()
+        models.add(model)
+
+    models = weakref.WeakSet()
+    with divided():
+        together = list(losses(num_processes=2))
+    assert_same(together, losses())
+    gc.collect()
+    assert not models
 
 
 def test_an_unseeded_shuffle_of_a_generator_gives_each_sample_once():

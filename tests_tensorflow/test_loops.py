@@ -118,6 +118,41 @@ def test_plain_variables_and_a_tape_around_the_step(two_workers):
     assert_same(together, outcome(lambda step: step))
 
 
+def test_a_method_with_an_input_signature_on_two_instances(two_workers):
+    def outcome(mark):
+        class Trainer:
+            weights = None
+
+            @mark
+            @tf.function(input_signature=[{"images": tf.TensorSpec([None, 6, 6, 3])}, tf.TensorSpec([])])
+            def step(self, batch, rate):
+                if self.weights is None:
+                    self.weights = tf.Variable(tf.ones((3, 1)))
+                return self.weights.assign_sub(rate * tf.reduce_mean(batch["images"] @ self.weights) * [[1], [2], [3]])
+
+        batch = {"images": X.astype(np.float64)}
+        for trainer in (Trainer(), Trainer()):
+            yield trainer.step(batch, 1).numpy()
+            yield trainer.step(batch, rate=2).numpy()
+
+    expected = list(outcome(lambda step: step))
+    with ours.data_parallel(2), divided() as plans:
+        assert_same(outcome(ours.distributed_step), expected)
+    assert len(plans) == 2  # the rate is a tensor
+
+
+def test_seeded_noise_goes_on_in_the_next_block(three_gpus):
+    def outcome(mark):
+        tf.random.set_seed(0)
+        step = mark(tf.function(lambda images: images @ tf.random.normal((3, 1))))
+        return [ours.multi_instance(processes)(step)(X) for processes in (3, 2)]
+
+    with divided():
+        together = outcome(ours.distributed_step)
+    with pytest.warns(UserWarning, match="no @distributed_step"):
+        assert_same(together, outcome(lambda step: step))
+
+
 def test_a_function_around_the_step_outlives_its_replicas(three_gpus):
     def outcome(mark, blocks):
         model = keras.Sequential(layers())

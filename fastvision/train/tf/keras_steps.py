@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import keras
 import tensorflow as tf
 
-from fastvision.train.tf import private
+from fastvision.train.tf import private, traces
 from fastvision.train.tf.replicas import Replicas
 from fastvision.train.tf.step import ParallelStep
 
@@ -36,6 +37,7 @@ class DividedSteps:
     def __init__(self, model: keras.Model, replicas: Replicas, sharded: Collection[str]) -> None:
         self._model, self._replicas, self._sharded = model, replicas, sharded
         self._steps: dict[str, ParallelStep] = {}
+        self._stock_functions = WeakKeyDictionary[Callable[..., Any], object]()  # by ours, which stand in for them
         self.is_paused = False
 
     @contextmanager
@@ -45,15 +47,21 @@ class DividedSteps:
         for name in names:
             if getattr(type(model), name) is not getattr(keras.Model, name):
                 raise ValueError(f"{type(model).__name__} has its own {name}, which works in one process only")
+        # A mirrored model has other variables in the block, so no trace holds both inside and outside it.
+        is_mirrored = model.distribute_strategy is not tf.distribute.get_strategy()
         try:
             for phase, name in zip(_PHASES, names, strict=True):
-                vars(model).update({name: partial(self._make_function, phase), f"{phase}_function": None})
+                vars(model)[name] = partial(self._make_function, phase)
+                if is_mirrored:
+                    vars(model)[f"{phase}_function"] = None
             with private.without_strategy(model):
                 yield
         finally:
             for phase, name in zip(_PHASES, names, strict=True):
                 vars(model).pop(name, None)
-                vars(model)[f"{phase}_function"] = None
+                function = getattr(model, f"{phase}_function")
+                if function in self._stock_functions:
+                    vars(model)[f"{phase}_function"] = None if is_mirrored else self._stock_functions[function]
 
     def variables(self) -> dict[int, tf.Variable]:
         """Those that the training step uses on a cluster, by their identity."""
@@ -61,12 +69,16 @@ class DividedSteps:
 
     def _make_function(self, phase: str, force: bool = False) -> None:
         model = self._model
-        if getattr(model, f"{phase}_function") is not None and not force:
+        if getattr(model, f"{phase}_function") in self._stock_functions and not force:
             return
         if model.run_eagerly:
             raise ValueError("run_eagerly=True works in one process only")
+        getattr(keras.Model, f"make_{phase}_function")(model, force)
+        stock = getattr(model, f"{phase}_function")  # Keras keeps it until the next `compile`
         step, jit_compile = getattr(model, f"{phase}_step"), bool(model.jit_compile)
-        divided = self._steps[phase] = ParallelStep(step, self._replicas, jit_compile, phase in self._sharded)
+        # On a cluster each `fit` sets a new global seed, which restarts an old trace's draws.
+        kept = None if self._replicas.cluster else traces.kept_with(stock)
+        divided = self._steps[phase] = ParallelStep(step, self._replicas, jit_compile, phase in self._sharded, kept)
         undivided = tf.function(step, autograph=False, reduce_retracing=True, jit_compile=jit_compile)
 
         def on_batch(batch: Any) -> Any:
@@ -77,6 +89,7 @@ class DividedSteps:
             return undivided(batch) if self.is_paused else divided(batch)
 
         function = partial(_predict, on_batch) if phase == "predict" else partial(_execute, on_batch, model)
+        self._stock_functions[function] = stock
         setattr(model, f"{phase}_function", function)
 
 

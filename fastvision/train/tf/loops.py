@@ -8,12 +8,13 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import keras
 import tensorflow as tf
 
 from fastvision.loaders import Loader
 from fastvision.structures import leaves
 from fastvision.train import launch
-from fastvision.train.tf import private
+from fastvision.train.tf import private, traces
 from fastvision.train.tf.calls import Call
 from fastvision.train.tf.scope import Scope, current_scope, dataset_of, open_scope
 from fastvision.train.tf.step import ParallelStep
@@ -30,17 +31,23 @@ class distributed_step(Generic[Arguments, Result]):
     Elsewhere the decorator changes nothing.
 
     Args:
-        step: A `tf.function`, or a function that could be one. The batch is among its arguments.
+        step: A `tf.function` with the batch among its arguments. A plain function is made one where it is divided,
+            so its Python then runs only when it is traced.
         sharded: On a cluster, whether each machine passes only its own rows of the batch, in the order of the ranks.
             Every argument with an axis is then such a part. By default each passes the whole batch.
     """
 
     def __init__(self, step: Callable[Arguments, Result], *, sharded: bool = False) -> None:
         self._step, self._is_sharded = step, sharded
+        self._function = step if isinstance(step, tf.types.experimental.PolymorphicFunction) else tf.function(step)
         functools.update_wrapper(self, getattr(step, "python_function", step), updated=())
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Result]:
-        return self if instance is None else MethodType(self, instance)
+        if instance is None:
+            return self
+        if self._step is self._function:  # each instance has its own, which may make variables in its first call
+            return distributed_step(self._function.__get__(instance, owner), sharded=self._is_sharded)
+        return MethodType(self, instance)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """Runs the step.
@@ -58,13 +65,30 @@ class distributed_step(Generic[Arguments, Result]):
     def _run_in(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Result:
         assert scope.replicas is not None
         scope.step_calls += 1
-        if self not in scope.steps:
-            is_traced = isinstance(self._step, tf.types.experimental.PolymorphicFunction)
-            function = self._step if is_traced else tf.function(self._step)
-            jit_compile = private.is_jit_compiled(function)
-            scope.steps[self] = ParallelStep(function, scope.replicas, jit_compile, self._is_sharded)
+        function = self._function
+        key = function, self._is_sharded
+        if key not in scope.steps:
+            jit_compile, kept = private.is_jit_compiled(function), traces.kept_with(function)
+            scope.steps[key] = ParallelStep(function, scope.replicas, jit_compile, self._is_sharded, kept)
         # A tf.function around the step may outlive this scope, so it must look for the current one when it runs.
-        return scope.steps[self].run(Call(args, kwargs), later=self)
+        return scope.steps[key].run(_as_declared(function, args, kwargs), later=self)
+
+
+def _as_declared(
+    function: tf.types.experimental.PolymorphicFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call:
+    """An `input_signature` turns numbers, lists and arrays into tensors of its types."""
+
+    def converted(declared: Any, value: Any) -> Any:
+        return tf.convert_to_tensor(value, declared.dtype) if isinstance(declared, tf.TensorSpec) else value
+
+    if function.input_signature is None:
+        return Call(args, kwargs)
+    bound = function.function_type.bind(*args, **kwargs)
+    for name, declared in zip(function.function_type.parameters, function.input_signature, strict=False):
+        if name in bound.arguments:
+            bound.arguments[name] = keras.tree.map_structure_up_to(declared, converted, declared, bound.arguments[name])
+    return Call(bound.args, bound.kwargs)
 
 
 def distributed_loss(loss: Callable[Arguments, tf.Tensor]) -> Callable[Arguments, tf.Tensor]:

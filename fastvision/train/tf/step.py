@@ -15,6 +15,7 @@ from fastvision.train.tf.collectives import Cluster
 from fastvision.train.tf.dataflow import Dataflow
 from fastvision.train.tf.partition import Plan
 from fastvision.train.tf.replicas import DeviceProgram, Devices, Program, Replicas
+from fastvision.train.tf.traces import Trace, Traces
 from fastvision.train.tf.values import Layout, Task, Value
 
 MOST_SIGNATURES = 32  # each costs a trace, and memory on every replica
@@ -30,17 +31,24 @@ class ParallelStep:
         replicas: Where the divided work runs.
         jit_compile: Whether XLA compiles that work.
         sharded: Whether each machine of a cluster passes only its rows of the batch.
+        traces: Those that earlier replicas ran. New ones are added.
 
     Attributes:
         variables: On a cluster, those that the step uses, by their identity.
     """
 
     def __init__(
-        self, step: Callable[..., Any], replicas: Replicas, jit_compile: bool = False, sharded: bool = False
+        self,
+        step: Callable[..., Any],
+        replicas: Replicas,
+        jit_compile: bool = False,
+        sharded: bool = False,
+        traces: Traces | None = None,
     ) -> None:
         self._step, self._replicas, self._jit_compile = calls.as_outermost(step), replicas, jit_compile
         self._cluster, self._is_sharded = replicas.cluster, sharded and replicas.cluster is not None
         self._undivided = tf.function(self._step, autograph=False, reduce_retracing=True, jit_compile=jit_compile)
+        self._traces = {} if traces is None else traces
         self._runners: dict[Hashable, Callable[..., Any]] = {}
         self._is_checked = False
         self.variables: dict[int, tf.Variable] = {}
@@ -79,7 +87,11 @@ class ParallelStep:
         if key not in self._runners:
             if len(self._runners) == MOST_SIGNATURES:
                 return self._run_past_the_limit(call, tensors)
-            self._runners[key] = self._prepare(call, specs, shards)
+            if key not in self._traces:
+                if len(self._traces) == MOST_SIGNATURES:
+                    del self._traces[next(old for old in self._traces if old not in self._runners)]
+                self._traces[key] = self._trace(call, specs, shards)
+            self._runners[key] = self._prepare(call, self._traces[key], shards)
         return self._runners[key](*tensors)
 
     def _run_past_the_limit(self, call: Call, tensors: list[tf.Tensor]) -> Any:
@@ -95,22 +107,26 @@ class ParallelStep:
             self._cluster.broadcast_variables(list(self.variables.values()))
         return result
 
-    def _prepare(self, call: Call, specs: list[tf.TypeSpec], shards: Shards | None) -> Callable[..., Any]:
+    def _trace(self, call: Call, specs: list[tf.TypeSpec], shards: Shards | None) -> Trace:
         traced = graphs.trace(call.bind(self._step), specs)
         flow = Dataflow(traced, self._jit_compile)
-        if shards:
-            plan = Plan(flow, sum(shards.sizes), frozenset(part.name for part in flow.arguments if part.shape.rank))
-        else:
-            plan = Plan(flow, _batch_size(specs))
+        if shards is None:
+            return Trace(traced, Plan(flow, _batch_size(specs)))
+        sharded = frozenset(part.name for part in flow.arguments if part.shape.rank)
+        return Trace(traced, Plan(flow, sum(shards.sizes), sharded))
+
+    def _prepare(self, call: Call, trace: Trace, shards: Shards | None) -> Callable[..., Any]:
+        traced, plan = trace.function, trace.plan
         if not self._cluster and not self._is_worth_dividing(plan):
             return call.bind(self._undivided) if self._jit_compile else traced
-        seeds = self._agree(traced, flow, self._cluster) if self._cluster else {}
-        caller_tasks = [tasks.caller_task(plan, stage.caller, seeds) for stage in plan.stages]
+        seeds = self._agree(traced, plan.flow, self._cluster) if self._cluster else {}
+        if trace.caller_tasks is None:
+            trace.caller_tasks = [tasks.caller_task(plan, stage.caller, seeds) for stage in plan.stages]
         if shards and isinstance(self._replicas, Devices):
             program: Program = self._replicas.load(plan, self._jit_compile, shards.own_rows)
         else:
             program = self._replicas.load(plan, self._jit_compile)
-        runner = _Runner(traced, plan, caller_tasks, program)
+        runner = _Runner(traced, plan, trace.caller_tasks, program)
         if plan.rules and not self._is_checked and not shards:
             runner.check, self._is_checked = ForwardCheck(plan), True
         return runner
