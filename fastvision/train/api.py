@@ -118,6 +118,7 @@ def fit(
     options |= {name: value for name, value in stated.items() if value is not None}
     options |= {"num_processes": num_processes, "cores_per_process": cores_per_process}
     if keras_side := _keras_side(module):
+        loader = options.pop("x", loader)
         if "max_epochs" in options:
             options["epochs"] = options.pop("max_epochs")
         if "y" in options and val_loader is not None:
@@ -216,7 +217,11 @@ def predict(
 ) -> list[Any]: ...
 @overload
 def predict(
-    module: KerasModel, loader: object, *, num_processes: ProcessCount = 1, **options: Unpack[KerasPredictOptions]
+    module: KerasModel,
+    loader: object = None,
+    *,
+    num_processes: ProcessCount = 1,
+    **options: Unpack[KerasPredictOptions],
 ) -> Any: ...
 def predict(
     module: "nn.Module | KerasModel", loader: object = None, *, num_processes: ProcessCount = 1, **options: Any
@@ -233,13 +238,14 @@ def predict(
     """
     options |= {"num_processes": num_processes}
     if keras_side := _keras_side(module):
-        return keras_side.predict_model(module, loader, **options)
+        return keras_side.predict_model(module, options.pop("x", loader), **options)
     trainer, arguments = _trainer_for("predict", module, loader, options, ("loss", "targets", "verbose"))
     return trainer.predict(module, loader, with_paths=True, **arguments)
 
 
 def _metrics(action: str, module: object, loader: object, options: dict[str, Any]) -> list[dict[str, float]]:
     if keras_side := _keras_side(module):
+        loader = options.pop("x", loader)
         return [keras_side.evaluate_model(module, loader, **options | {"return_dict": True})]
     trainer, arguments = _trainer_for(action, module, loader, options)
     return getattr(trainer, action)(module, loader, **arguments)

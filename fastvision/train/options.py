@@ -125,6 +125,7 @@ class KerasOptions(TypedDict, total=False):
 class KerasFitOptions(KerasOptions, total=False):
     """The arguments of Keras's `fit`. `max_epochs` is another name for `epochs`."""
 
+    x: object
     y: object
     epochs: int
     max_epochs: int
@@ -140,14 +141,18 @@ class KerasFitOptions(KerasOptions, total=False):
     validation_freq: int | Sequence[int]
 
 
-class KerasPredictOptions(KerasOptions, total=False):
-    """The arguments of Keras's `predict`, and ours for the cores."""
-
+class _KerasStepOptions(KerasOptions, total=False):
     cores_per_process: int | None
     steps: int | None
 
 
-class KerasEvaluateOptions(KerasPredictOptions, total=False):
+class KerasPredictOptions(_KerasStepOptions, total=False):
+    """The arguments of Keras's `predict`, and ours for the cores."""
+
+    x: object
+
+
+class KerasEvaluateOptions(_KerasStepOptions, total=False):
     """The arguments of Keras's `evaluate`."""
 
     sample_weight: object
