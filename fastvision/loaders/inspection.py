@@ -88,12 +88,12 @@ def is_in_memory(dataset: Any) -> bool:
     return all(is_ours(part) and hasattr(part, "data") for part in parts_of(dataset))
 
 
-def is_on_a_device(dataset: Any) -> bool:
-    """Whether its own attributes, or a list's first sample, have tensors that a forked process could not read."""
+def has_unforkable_tensors(dataset: Any) -> bool:
+    """Whether its own attributes, or a list's first sample, have tensors that are on a device or need gradients."""
     for part in parts_of(dataset):
         values = part[:1] if type(part) in (list, tuple) else [part, *getattr(part, "__dict__", {}).values()]
         firsts = [first for value in values for first in (value[:1] if type(value) in (list, tuple) else [value])]
-        if any(is_tensor(first) and not first.is_cpu for first in firsts):
+        if any(is_tensor(first) and (first.requires_grad or not first.is_cpu) for first in firsts):
             return True
     return False
 

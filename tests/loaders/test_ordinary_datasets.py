@@ -1,9 +1,11 @@
 """Workers are safe for datasets that were written without them in mind, and take only what the job needs."""
 
+import fcntl
 import gc
 import logging
 import multiprocessing
 import os
+import pickle
 import tempfile
 import time
 import zipfile
@@ -112,6 +114,27 @@ def test_tensors_on_a_device_are_read_by_the_caller():
             self.images = torch.empty(2, device="meta")
 
     assert torch.cat(list(Loader(OnDevice()))).tolist() == [os.getpid()] * 2
+
+
+def test_gradients_are_never_lost():
+    inputs = torch.ones(6, requires_grad=True)
+    for (batch,) in Loader(torch.utils.data.TensorDataset(inputs), 2, collate_fn=torch.utils.data.default_collate):
+        batch.sum().backward()
+    assert inputs.grad.tolist() == [1] * 6
+    with pytest.raises(pickle.PicklingError, match=r"(?s)gradients.*num_workers=0"):
+        list(Loader(Calling(2, lambda index: inputs[index]), 2))
+
+
+def test_workers_that_are_kept_unasked_hold_no_pipe_and_no_lock(tmp_path):
+    loader, (reading, writing) = Loader(range(50), 2, num_workers=5), os.pipe()
+    with (tmp_path / "lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        list(loader)
+    os.close(writing)
+    assert os.read(reading, 1) == b""
+    os.close(reading)
+    with (tmp_path / "lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # neither this nor the read may hang
 
 
 def test_memory_follows_the_samples():

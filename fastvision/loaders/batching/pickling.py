@@ -15,6 +15,8 @@ class _Pickler(pickle.Pickler):
         if not is_tensor(value):
             return NotImplemented
         torch = require("torch")
+        if value.grad_fn is not None:
+            raise pickle.PicklingError("A copy of this tensor would lose its gradients. Detach it in the dataset.")
         if not value.is_cpu or value.requires_grad or value.layout != torch.strided or value.is_quantized:
             return NotImplemented
         kind, attributes = type(value), vars(value)

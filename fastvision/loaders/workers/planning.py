@@ -76,8 +76,8 @@ def _kind(work: Work, sampling: SamplingOptions, options: WorkerOptions, count: 
         if sampling.is_iterable or (foreign and generators_in(work.dataset, work.collate_fn)):
             return "caller", "threads could not seed an iterable dataset, or the generators that a dataset holds"
         return "threads", "they were asked for"
-    if options.num_workers is None and inspection.is_on_a_device(work.dataset):
-        return "caller", "the dataset holds tensors on a device"
+    if options.num_workers is None and inspection.has_unforkable_tensors(work.dataset):
+        return "caller", "the dataset holds tensors that are on a device or need gradients"
     if multiprocessing.current_process().daemon:
         return "caller" if foreign or work.uses_globals else "threads", "a daemon cannot start processes"
     if foreign:

@@ -126,8 +126,7 @@ class Processes:
         self, work: Work, cpus: Sequence[Sequence[int]], seed: int, options: ProcessOptions, slabs: SlabPool
     ) -> None:
         is_forked = options.context.get_start_method() == "fork"
-        has_users_code = work.is_foreign or work.collate_fn or options.init
-        files = open_files.files_being_read((work.dataset, work.collate_fn)) if is_forked and has_users_code else []
+        files = _files_to_reopen(work, options) if is_forked else []
         unpinned = dataclasses.replace(work, form=dataclasses.replace(work.form, pin_for=None))
         setup = Setup(unpinned, len(cpus), seed, options.init, bool(loaded("torch")), files)
         slabs.drop_unusable(SlabUser(is_forked))
@@ -153,6 +152,12 @@ class Processes:
         if worker is None:
             return min(self._workers, key=lambda each: len(each.pending)).submit(task, self._outbox)
         return self._workers[worker].submit(task, self._outbox)
+
+
+def _files_to_reopen(work: Work, options: ProcessOptions) -> list[open_files.OpenFile]:
+    if work.is_foreign or work.collate_fn or options.init:
+        return open_files.files_being_read((work.dataset, work.collate_fn))
+    return open_files.files_of_the_program()
 
 
 def _send(outbox: _Outbox) -> None:

@@ -120,13 +120,20 @@ class _Server:
         self._writer.begin(request.slabs, request.unused_slabs)
         lookups.hits = lookups.misses = 0
         try:
-            contents = self._writer.contents(self._result(request))
+            contents = self._contents(self._result(request))
         except StoppedError:
             raise
         except BaseException as error:
             contents = self._writer.without_arrays(pickle.dumps(failures.Report.of(error)))
         with self._writer.new_descriptors() as descriptors:
             channel.send(loader, pickle.dumps(Reply(contents, lookups.hits, lookups.misses)), descriptors)
+
+    def _contents(self, result: Any) -> Contents:
+        try:
+            return self._writer.contents(result)
+        except Exception as error:
+            error.add_note("The batch cannot leave its worker process. Pass num_workers=0 to load it in the caller.")
+            raise
 
     def _result(self, request: Request) -> Any:
         if self._failure:
