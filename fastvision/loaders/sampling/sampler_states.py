@@ -19,8 +19,10 @@ def save(options: SamplingOptions) -> str | None:
 
 def restore(options: SamplingOptions, saved: str | None) -> None:
     """Takes what `save` gave, unless that was for another rank's own part: all ranks would then draw alike."""
-    owner, states = json.loads(saved) if saved else (None, {})
-    if states and owner == _owner(options):
+    if saved is None:
+        return
+    owner, states = json.loads(saved)
+    if owner == _owner(options):
         for name, generator in _generators(options).items():
             if name in states:
                 set_state(generator, states[name])
