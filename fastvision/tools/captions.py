@@ -22,6 +22,7 @@ _FONT_FOLDERS = (
 )
 _IN_NO_FONT = "\U000f3217"
 _MAX_LETTERS = 80
+_REGULAR = 400  # a font's weight
 
 
 def caption(text: str, width: int) -> Image.Image:
@@ -64,8 +65,11 @@ def _font_for(letters: frozenset[str]) -> FreeTypeFont | None:
             missing = bytes(plain.getmask(_IN_NO_FONT))
             if all(letter == " " or bytes(plain.getmask(letter)) != missing for letter in letters):
                 font = ImageFont.truetype(path, _FONT_SIZE)
-                with suppress(OSError, ValueError):  # a variable font may start at its thinnest
-                    font.set_variation_by_name("Regular")
+                # A variable font may start at its thinnest. Choosing a style by name can crash Pillow 11.
+                with suppress(OSError):
+                    axes = font.get_variation_axes()
+                    settings = [_REGULAR if axis["name"] == b"Weight" else axis["default"] or 0 for axis in axes]
+                    font.set_variation_by_axes(list(map(float, settings)))
                 return font
     return None
 

@@ -28,7 +28,7 @@ def test_every_dataset_loads_them(photos, tmp_path):
     files = [(path.name, path.read_bytes()) for path in sorted(photos.glob("a/*"))]
     tar = TarDataset(write_tar(tmp_path / "a.tar", files), label_key=None)
     for dataset in (ImageFolder(photos), ImageFiles(photos), pack(ImageFolder(photos), tmp_path / "pack"), tar):
-        assert_same(dataset[1][0], np.asarray(pillow_heif.open_heif(io.BytesIO(HEIC))))
+        assert_same(dataset[1][0], np.asarray(pillow_heif.open_heif(io.BytesIO(HEIC)).to_pillow()))
         assert_same(dataset[2][0], pillow_rgb(AVIF))
     assert "HEIF" not in Image.OPEN
 
