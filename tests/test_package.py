@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from fastvision.cli import main
 from tests.scripts import run
 
@@ -26,6 +28,7 @@ def test_numpy_batches_need_no_framework(image_folder, tmp_path):
     assert "pip install '.[torch]'" in output
 
 
+@pytest.mark.slow
 def test_the_demo_learns(capfd):
     main(["demo", "--images", "500", "--epochs", "8"])
     output = capfd.readouterr().out
@@ -35,6 +38,7 @@ def test_the_demo_learns(capfd):
     assert after > 70
 
 
+@pytest.mark.slow
 def test_torch_may_first_be_imported_in_loader_threads(image_folder, tmp_path):
     code = """
         import sys

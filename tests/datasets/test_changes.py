@@ -168,6 +168,7 @@ def test_a_full_cache_does_not_multiply_downloads(server, tmp_path, monkeypatch,
 def test_blocks_leave_room_for_the_table(server, tmp_path, monkeypatch):
     monkeypatch.setenv("FASTVISION_CACHE_MB", "1")
     monkeypatch.setattr(storage, "BLOCK_BYTES", (1 << 16) - 8)
+    server.version_header = "ETag"  # older fsspecs pass on no date
     write_tar(tmp_path / "a.tar", [(f"{n}.jpg", image) for n, image in enumerate(IMAGES * 3)])
     for _ in range(2):
         server.requests = 0
