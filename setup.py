@@ -14,7 +14,15 @@ setup(
             depends=sorted(glob("csrc/*.h") + glob(f"{GPU_KERNELS}/*.h")),
             include_dirs=[GPU_KERNELS],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            extra_compile_args=["-std=c11", "-O3", "-ffp-contract=off", "-fno-strict-aliasing", "-fvisibility=hidden", "-Wall", "-Wextra"],
+            extra_compile_args=[
+                "-std=c11",
+                "-O3",
+                "-ffp-contract=off",
+                "-fno-strict-aliasing",
+                "-fvisibility=hidden",
+                "-Wall",
+                "-Wextra",
+            ],
             libraries=["m"],
             py_limited_api=True,
         )

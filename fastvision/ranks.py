@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-
 __all__ = ["Place", "current_place", "local_place"]
 
 
