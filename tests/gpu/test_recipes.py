@@ -2,6 +2,7 @@
 
 import random
 import tarfile
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torchvision
 from PIL import Image, ImageFilter
 
 from fastvision import datasets, transforms
+from fastvision.image import gpu
 from fastvision.loaders import Loader
 from fastvision.loaders.outputs import cuda
 from fastvision.structures import leaves
@@ -160,7 +162,8 @@ def test_masks_stay_aligned(on_gpu, tmp_path):
         mask.save(tmp_path / "masks" / f"{number}.png")
         mask.point(lambda label: 255 * label).convert("RGB").save(tmp_path / "images" / f"{number}.jpg", quality=95)
     geometry = [*crop(v2, 64), v2.RandomRotation(20, v2.InterpolationMode.BILINEAR)]
-    steps = v2.Compose([v2.ToImage(), *geometry, v2.ToDtype(torch.float32, scale=True)])
+    steps = [v2.ToImage(), *geometry] if resizes_in_integers() else [*geometry, v2.ToImage()]
+    steps = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True)])
     dataset = datasets.SegmentationImageFolder(tmp_path, transforms=steps)
     assert not any(lowered.cpu_reasons for lowered in on_gpu(dataset))
     images, masks = next(iter(Loader(dataset, 12, num_workers=0, device="cuda")))
@@ -170,3 +173,21 @@ def test_masks_stay_aligned(on_gpu, tmp_path):
         return (is_white != masks.roll(shift, (1, 2))).sum()
 
     assert disagreement((0, 0)) < min(map(disagreement, [(0, 1), (0, -1), (1, 0), (-1, 0)]))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_consumers_thread_neither_launches_nor_waits(renderer, image_folder, monkeypatch, workers):
+    monkeypatch.setattr(cuda, "cuda_device", lambda _: renderer.device)
+    cuda.renderer_for(renderer.device)  # whose one check is the caller's to wait for
+    threads = []
+    for owner, name in ((gpu.Renderer, "render"), (gpu.Rendering, "wait")):
+
+        def recorded(*args, method=getattr(owner, name)):  # noqa: B008
+            threads.append(threading.current_thread())
+            return method(*args)
+
+        monkeypatch.setattr(owner, name, recorded)
+    dataset = datasets.ImageFolder(image_folder, transforms.Compose([*crop(transforms), *floats(transforms)]))
+    assert len(list(Loader(dataset, 6, num_workers=workers, device="cuda"))) == 4
+    assert len(threads) == 8
+    assert threading.current_thread() not in threads
