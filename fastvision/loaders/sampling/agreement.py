@@ -34,7 +34,8 @@ class Ranks:
             return None
         if place != Place(distributed.get_rank(), distributed.get_world_size()):
             return None
-        return cls(distributed.group.WORLD.get_group_store(), place, loader_name, timeout)
+        store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001  # torch 2.8 has no public way to it
+        return cls(store, place, loader_name, timeout)
 
     def job_id(self) -> bytes:
         """Tells this group from a later one of the same process."""
