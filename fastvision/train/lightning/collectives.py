@@ -1,5 +1,7 @@
 """Exchanges between ranks, and Lightning's collectives for ranks whose shares of the data differ."""
 
+import pickle
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +18,7 @@ _REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "max": torch.amax,
     "product": torch.prod,
 }
+_KEPT_WORKS = 16
 
 
 class Collectives:
@@ -28,10 +31,10 @@ class Collectives:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self._group: Any = None
-        self._latest_work: Any = None
+        self._works: deque[Any] = deque(maxlen=_KEPT_WORKS)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_group": None, "_latest_work": None}
+        return vars(self) | {"_group": None, "_works": deque(maxlen=_KEPT_WORKS)}
 
     def connect(self) -> None:
         """For all ranks, once the default process group exists."""
@@ -40,10 +43,25 @@ class Collectives:
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's `value`."""
-        values = [value] * self._trainer.world_size
-        if len(values) > 1:
-            distributed.all_gather_object(values, value, self._group)
-        return values
+        if self._trainer.world_size == 1:
+            return [value]
+        own = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+        sizes = [int(size) for size in self._gather_alike(torch.tensor([len(own)], device="cpu"))]
+        parts = self._gather_alike(torch.nn.functional.pad(own, (0, max(sizes) - len(own))))
+        return [pickle.loads(part.numpy().data) for part in parts]
+
+    def _gather_alike(self, own: torch.Tensor) -> list[torch.Tensor]:
+        parts = [torch.empty_like(own) for _ in range(self._trainer.world_size)]
+        self._wait(distributed.all_gather(parts, own, self._group, async_op=True))
+        return parts
+
+    def _wait(self, work: Any) -> None:
+        """Keeps the work for a while, or gloo's thread would enter Python to free its tensors.
+
+        In Python 3.11 a loader's worker that is forked at that moment inherits the interpreter's lock, and hangs.
+        """
+        self._works.append(work)
+        work.wait()
 
     def alone(self, value: Any) -> list[Any]:
         """What `gather` gives where the other ranks cannot be asked: None for each of them."""
@@ -51,21 +69,20 @@ class Collectives:
 
     def broadcast(self, value: Any) -> Any:
         """Rank 0's `value`."""
-        values = [value]
-        if self._trainer.world_size > 1:
-            distributed.broadcast_object_list(values, 0, self._group)
-            self.on_any_rank(False)  # a fork may follow
-        return values[0]
+        if self._trainer.world_size == 1:
+            return value
+        is_source = self._trainer.global_rank == 0
+        content = bytearray(pickle.dumps(value if is_source else None))
+        size = torch.tensor([len(content)], device="cpu")
+        self._wait(distributed.broadcast(size, 0, self._group, async_op=True))
+        content = content.ljust(int(size))
+        self._wait(distributed.broadcast(torch.frombuffer(content, dtype=torch.uint8), 0, self._group, async_op=True))
+        return value if is_source else pickle.loads(content)
 
     def on_any_rank(self, *flags: bool) -> list[bool]:
-        """For each flag, whether some rank has set it.
-
-        The work is kept, or gloo's thread would enter Python to free its tensor just as a loader forks its workers.
-        In Python 3.11 that can leave a worker locked.
-        """
+        """For each flag, whether some rank has set it."""
         counts = torch.tensor(flags, dtype=torch.int32, device="cpu")
-        self._latest_work = distributed.all_reduce(counts, group=self._group, async_op=True)
-        self._latest_work.wait()
+        self._wait(distributed.all_reduce(counts, group=self._group, async_op=True))
         return [count > 0 for count in counts.tolist()]
 
     def all_gather(

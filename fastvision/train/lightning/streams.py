@@ -30,7 +30,7 @@ class EvenStreams:
     def start_epoch(self, start: Callable[[Any], None], fetcher: Any) -> None:
         """Stands in for the start of an epoch, and refuses lengths that differ."""
         counts = self._collectives.gather(self._trainer.num_training_batches)
-        if self._collectives.on_any_rank(len(set(counts)) > 1)[0]:  # which is safe to fork after
+        if len(set(counts)) > 1:
             raise ValueError(f"The ranks' training loaders have {counts} batches. {_REMEDY}")
         own = internals.training_loaders(self._trainer)
         self._is_needed = not all(map(_is_even, own))
