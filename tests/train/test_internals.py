@@ -22,7 +22,7 @@ PARAMETERS = {
     "note SIGTERM": ["signum", "_"],
 }
 TORCH_MODULES = "nn.modules.module", "nn.parallel.distributed", "utils.data.dataloader", "cpu", "_dynamo.eval_frame"
-TORCH_OBJECTS = torch.Tensor, torch.ops.mkldnn
+TORCH_OBJECTS = torch, torch._C, torch.Tensor, torch.ops.mkldnn
 
 
 @pytest.fixture(params=["pytorch_lightning", pytest.param("lightning.pytorch", marks=pytest.mark.slow)])

@@ -5,8 +5,10 @@ import copy
 import pytest
 import pytorch_lightning as pl
 import torch
+import torchvision
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from fastvision import train
@@ -82,6 +84,30 @@ def test_the_default_is_off_where_it_could_show(layer):
     got = Viewing(layer())
     assert trained(ours, got) == {False}
     assert_same_weights(got, expected, atol=0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda part, images: checkpoint(part, images, use_reentrant=False),
+        lambda part, images: part(images) + torch.vmap(part)(images[:, None])[:, 0],
+    ],
+    ids=["activation checkpointing", "vmap"],
+)
+def test_a_part_that_torch_calls_in_its_own_way(call):
+    class Calling(Small):
+        def __init__(self):
+            super().__init__()
+            frozen = torchvision.models.convnext.CNBlock(3, 1.0, 0.0).requires_grad_(False)
+            self.part = nn.Sequential(nn.Conv2d(3, 3, 1), frozen)
+
+        def training_step(self, batch):
+            return super().training_step((call(self.part, batch[0]), batch[1]))
+
+    expected, got = Calling(), Calling()
+    trained(stock, expected)
+    trained(ours, got)
+    assert_same_weights(got, expected)
 
 
 def test_a_copy_made_during_training_has_no_hooks():

@@ -142,3 +142,13 @@ def test_collectives_in_a_step_that_only_some_ranks_take(on_two_ranks):
 
     together = ([[0], [1]], [0, 1], 0.5)
     assert on_two_ranks(seen) == [[together, ([[2], [2]], [2, 2], 2)], [together, ([[0], [0]], [0, 0], 0)]]
+
+
+def test_values_that_a_program_writes_to_callback_metrics():
+    class Writing(pl.Callback):
+        def on_train_epoch_start(self, trainer, module):
+            trainer.callback_metrics.update(score=0.5, curve=torch.ones(3), note="text")
+
+    trainer = ours(max_epochs=1, callbacks=Writing())
+    trainer.fit(Recorder(), DataLoader(range(4), 2))
+    assert trainer.history == [{"epoch": 0, "score": 0.5}]

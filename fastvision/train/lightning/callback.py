@@ -1,6 +1,7 @@
 """Our part of Lightning's checkpoints, and what we do in its public hooks."""
 
 import os
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -60,7 +61,7 @@ class Hooks(Base):
     def record_epoch(self, trainer: Any) -> None:
         """Adds the epoch that is ending to `history`."""
         if self in trainer.callbacks:  # a finder's trial runs have none of the trainer's callbacks
-            logged = {name: float(value) for name, value in trainer.callback_metrics.items() if value.numel() == 1}
+            logged = {name: float(value) for name, value in trainer.callback_metrics.items() if _is_number(value)}
             self.history[trainer.current_epoch] = {"epoch": trainer.current_epoch, **logged}
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -125,6 +126,11 @@ class Hooks(Base):
         if trainer.world_size > 1:
             count = self.session.loaders.sample_count(batch, batch_index, loader_index)
             self.session.samples[trainer.training] += count
+
+
+def _is_number(value: object) -> bool:
+    """Programs also write to `callback_metrics` themselves, and not only tensors."""
+    return value.numel() == 1 if isinstance(value, torch.Tensor) else isinstance(value, Real)
 
 
 def _print_plan(trainer: Any, session: Session) -> None:

@@ -338,6 +338,11 @@ def has_global_hooks() -> bool:
     return bool(torch.nn.modules.module._has_any_global_hook())
 
 
+def is_in_function_transform() -> bool:
+    """Whether the caller runs under `torch.vmap`, or another of `torch.func`'s transforms."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def is_compiled(module: torch.nn.Module) -> bool:
     """Whether it came from `torch.compile`, or is a LightningModule whose steps did."""
     return hasattr(module, "_orig_mod") or bool(getattr(module, "_compiler_ctx", None))

@@ -53,6 +53,8 @@ class InnerLayout:
         self._converted = None
         if options or len(arguments) != 1 or not _is_usual_batch(images := arguments[0]):
             return None
+        if internals.is_in_function_transform():  # vmap knows no layouts
+            return None
         verdicts, case = self._verdicts.setdefault(part, {}), tuple(inner.training for inner in part.modules())
         if case not in verdicts:
             verdicts[case] = _passes_trial(part, images)
