@@ -42,8 +42,8 @@ class Preset:
     monkeypatch.chdir(tmp_path)
     assert command("verify", image_folder, "--transform", "mine:steps")[1]["identical"] == 24
 
-    resample = geometry.resample
-    monkeypatch.setattr(geometry, "resample", lambda *arguments: resample(*arguments) ^ 4)
+    compute = geometry.Resize.compute
+    monkeypatch.setattr(geometry.Resize, "compute", lambda *arguments: compute(*arguments) ^ 4)
     status, result = command("verify", image_folder, "--transform", "mine.py:steps")
     assert (status, len(result["outside_the_contract"]), result["largest_difference"]) == (3, 24, 4)
 

@@ -82,6 +82,11 @@ class Kernel:
         tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, str(numba.config.BOUNDSCHECK)
         return f"{self._name}-{xxhash.xxh3_64_hexdigest(repr((_SOURCES, tools, processor)).encode())}.nbc"
 
+    def load_if_among(self, stored: set[str]) -> None:
+        """Like `load`, without looking for a file that `storage.names` did not list."""
+        if not self._is_ready and self._file_name in stored:
+            self.load()
+
     def load(self) -> bool:
         """Takes the kernel from disk if it is there, and tells whether it is ready to be called."""
         with global_compiler_lock:
@@ -184,8 +189,9 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def _before_fork() -> None:
     global_compiler_lock.acquire()  # a child that is forked while another thread compiles would wait for ever
+    stored = storage.names()
     for each in _kernels:
-        each.load()  # so that workers inherit it, instead of each loading it in each epoch
+        each.load_if_among(stored)  # so that workers inherit it, instead of each loading it in each epoch
 
 
 os.register_at_fork(

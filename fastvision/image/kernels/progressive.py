@@ -3,7 +3,7 @@
 Damaged input gives wrong coefficients, but no access outside the arrays. The caller compares the pixels afterwards.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -14,11 +14,12 @@ _BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
 _TABLES = numba.types.Array(numba.int32, 2, "C", readonly=True)
 _INDICES = numba.types.Array(numba.intp, 1, "C", readonly=True)
 _COEFFICIENTS = numba.int16[:, ::1]
+_Word: TypeAlias = Any  # an int or an np.intp, which are one type to Numba
 _MAX_BLOCK_BYTES = 64 * 4  # a code and a value of 16 bits each
 
 
 @inlined
-def _peek(data: Any, position: int) -> int:
+def _peek(data: Any, position: _Word) -> _Word:
     """The 16 bits at `position`. `data` ends in three spare bytes."""
     at = min(position >> 3, len(data) - 3)
     window = np.intp(data[at]) << 16 | np.intp(data[at + 1]) << 8 | np.intp(data[at + 2])
@@ -26,13 +27,13 @@ def _peek(data: Any, position: int) -> int:
 
 
 @inlined
-def _bits(data: Any, position: int, count: int) -> tuple[int, int]:
+def _bits(data: Any, position: _Word, count: _Word) -> tuple[_Word, _Word]:
     """Like the other readers, it returns the new position last."""
     return _peek(data, position) >> (16 - count), position + count
 
 
 @inlined
-def _symbol(data: Any, position: int, table: Any) -> tuple[int, int, int]:
+def _symbol(data: Any, position: _Word, table: Any) -> tuple[_Word, _Word, _Word]:
     """Its run of zeros, and its value's number of bits."""
     entry = np.intp(table[_peek(data, position)])
     return entry >> 4 & 15, entry & 15, position + (entry >> 8)
@@ -110,7 +111,8 @@ def read_scan(
     """
     first, last, previous_shift, shift = progression
     predictions = np.zeros(len(tables), np.intp)
-    position = ended_blocks = np.intp(0)
+    position: _Word = np.intp(0)
+    ended_blocks: _Word = np.intp(0)
     for number in range(len(blocks)):
         if interval and number % (interval * len(components)) == 0:
             position, ended_blocks = (position + 7) & ~7, 0
@@ -135,7 +137,7 @@ def read_scan(
 
 
 @helper
-def _write(output: Any, position: int, codes: Any, run: int, value: int) -> int:
+def _write(output: Any, position: _Word, codes: Any, run: _Word, value: _Word) -> _Word:
     """Appends the code for `run` zeros before `value`, and then the value's bits."""
     count = 0
     while count < 15 and abs(value) >> count:

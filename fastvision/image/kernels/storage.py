@@ -52,6 +52,15 @@ def _folders(is_for_writing: bool = True) -> Iterator[Path]:
             yield temporary
 
 
+def names() -> set[str]:
+    """Those under which something may have been written."""
+    found: set[str] = set()
+    for folder in _folders(is_for_writing=False):
+        with suppress(OSError):
+            found.update(os.listdir(folder))
+    return found
+
+
 def read(name: str) -> bytes | None:
     """What was written under this `name`, if it is still whole: damaged code could crash, or give wrong pixels."""
     better: list[Path] = []

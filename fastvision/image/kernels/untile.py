@@ -55,7 +55,7 @@ def untile(data: Any, tiles_across: int, left: int, top: int, right: int, bottom
             for row in range(y, min(y + SIDE, len(pixels))):
                 if at + ROW_REACH > len(data):
                     return pixels[:0]
-                counts = np.intp(data[np.uintp(at)]) | np.intp(data[np.uintp(at + 1)]) << 8
+                counts: Any = np.intp(data[np.uintp(at)]) | np.intp(data[np.uintp(at + 1)]) << 8
                 green_bits, red_bits, blue_bits = min(counts & 15, 8), min(counts >> 4 & 15, 8), min(counts >> 8, 8)
                 green = green + _differences(data, at + 2, green_bits)
                 red = red + _differences(data, at + 2 + 4 * green_bits, red_bits)
