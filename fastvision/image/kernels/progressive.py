@@ -160,7 +160,8 @@ def write_scan(coefficients: Any, codes: Any, components: Any) -> Any:
         codes: For each component a row for DC and one for AC, of a code's length << 16 | its bits, by symbol.
         components: For each block of an MCU, its component.
     """
-    output, position = np.zeros(1 << 16, np.uint8), np.intp(0)
+    output = np.zeros(1 << 16, np.uint8)
+    position: _Word = np.intp(0)
     predictions = np.zeros(len(codes), np.intp)
     for number in range(len(coefficients)):
         if (position >> 3) + 2 * _MAX_BLOCK_BYTES > len(output):

@@ -1,7 +1,9 @@
 """Making one batch, the same way in a thread, in a process or in the caller."""
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain, islice
 from typing import Any, NoReturn
 
@@ -18,6 +20,8 @@ from fastvision.loaders.workers.work import Result, StoppedError, Task, Work
 from fastvision.randomness import derive_seed
 
 _MAX_SUBSTITUTES = 100
+_MAX_GROUP = 8  # their files still fit in a core's cache
+_MAX_PLANNING_SECONDS = 0.002  # slower samples hold decoded pixels, of which there should be few at a time
 _NOT_A_BAD_SAMPLE = (MemoryError, FrozenRandomnessError, NeedsCpuError)
 
 
@@ -33,16 +37,22 @@ def build(
             if samples is not None:
                 builder.take(samples)
             else:
-                for row in range(len(task.step.indices)):
+                for rows in row_groups(work, len(task.step.indices)):
                     if is_stopping():
                         raise StoppedError
-                    builder.load(row, seeder)
+                    builder.load_group(rows, seeder)
         return builder.finish(seeder)
     except NeedsCpuError:
         given = None if work.reads_batches else samples
         return build(work, task._replace(on_cpu=True), memory, seeder, is_stopping, given)
     finally:
         seeder.end_batch()
+
+
+def row_groups(work: Work, size: int, workers: int = 1) -> list[range]:
+    """The parts of a batch that `workers` share. Users' code gets its samples one at a time."""
+    step = 1 if work.is_foreign or work.cache else min(_MAX_GROUP, math.ceil(size / workers))
+    return [range(first, min(first + step, size)) for first in range(0, size, step)]
 
 
 def deferring(work: Work, on_cpu: bool = False) -> AbstractContextManager[Any]:
@@ -70,7 +80,7 @@ def _not_deferring() -> Iterator[None]:
 
 
 class BatchBuilder:
-    """One batch on its way. Unless it is for the GPU, any thread may `load` a row. `finish` follows the last."""
+    """One batch on its way. Unless it is for the GPU, any thread may load a group. `finish` follows the last."""
 
     def __init__(self, work: Work, task: Task, memory: Memory) -> None:
         self._work, self._task = work, task
@@ -83,21 +93,40 @@ class BatchBuilder:
         self._columns = Columns(size, memory, work.form) if is_ours_to_collate else None
         self._gpu_fields = GpuFields(size, memory, work.form, work.images_on_gpu) if is_for_gpu else None
 
-    def load(self, row: int, seeder: Seeder) -> None:
+    def load_group(self, rows: range, seeder: Seeder) -> None:
+        """Plans all the rows and then renders them, so that each of the two finds its code in the CPU's caches."""
+        planned: dict[int, Any] = {}
+        deadline = time.perf_counter() + _MAX_PLANNING_SECONDS
+        with suppress(Exception):  # loading that row alone will meet the error again
+            for row in rows if len(rows) > 1 else ():
+                planned[row] = self._fetched(row, self._task.step.indices[row], seeder)
+                if time.perf_counter() > deadline:
+                    break
+        for row in rows:
+            if row in planned:
+                with suppress(Exception):
+                    self._samples[row] = self._placed(planned.pop(row), row)
+                    continue
+            self._load_or_recover(row, seeder)
+
+    def _load_or_recover(self, row: int, seeder: Seeder) -> None:
         index = self._task.step.indices[row]
         try:
             self._load(row, index, seeder)
         except Exception as error:
             self._recover(row, error, lambda spare: self._load(row, spare, seeder))
 
-    def _load(self, row: int, index: Any, seeder: Seeder) -> None:
+    def _fetched(self, row: int, index: Any, seeder: Seeder) -> Any:
         work = self._work
         seeder.begin_sample(derive_seed(self._task.seed, self._task.step.positions[row]), index)
-        sample = work.cache.get(index, work.dataset.__getitem__) if work.cache else work.dataset[index]
+        return work.cache.get(index, work.dataset.__getitem__) if work.cache else work.dataset[index]
+
+    def _load(self, row: int, index: Any, seeder: Seeder) -> None:
+        sample = self._fetched(row, index, seeder)
         try:
             self._samples[row] = self._placed(sample, row)
         except OSError:
-            if not (work.is_foreign and deferral.is_on):
+            if not (self._work.is_foreign and deferral.is_on):
                 raise
         else:
             return

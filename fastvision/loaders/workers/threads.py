@@ -13,7 +13,7 @@ from functools import partial
 from fastvision import cores, randomness
 from fastvision.frameworks import loaded
 from fastvision.loaders.batching.pool import shared_pool
-from fastvision.loaders.workers.building import BatchBuilder, build, deferring
+from fastvision.loaders.workers.building import BatchBuilder, build, deferring, row_groups
 from fastvision.loaders.workers.seeding import Seeder
 from fastvision.loaders.workers.work import GRACE_SECONDS, Reading, Result, Task, Work
 
@@ -21,15 +21,15 @@ from fastvision.loaders.workers.work import GRACE_SECONDS, Reading, Result, Task
 class _SharedBatch:
     """Several threads load its rows, and the last of them finishes it."""
 
-    def __init__(self, builder: BatchBuilder, size: int, future: Future[Result]) -> None:
-        self._builder, self._unfinished, self._future = builder, deque(range(size)), future
+    def __init__(self, builder: BatchBuilder, groups: int, future: Future[Result]) -> None:
+        self._builder, self._unfinished, self._future = builder, deque(range(groups)), future
         self._errors: dict[int, BaseException] = {}
 
-    def load(self, row: int, seeder: Seeder) -> None:
+    def load(self, rows: range, seeder: Seeder) -> None:
         try:
-            self._builder.load(row, seeder)
+            self._builder.load_group(rows, seeder)
         except BaseException as error:
-            self._errors[row] = error
+            self._errors[rows.start] = error
         if self._unfinished.pop() == 0:
             _settle(self._future, self._finish, seeder)
 
@@ -47,7 +47,7 @@ def _settle(future: Future[Result], make: Callable[[Seeder], Result], seeder: Se
 
 
 class Threads:
-    """Where they can they take single samples, so that all of them work on the next batch that is due."""
+    """Where they can they take a few samples at a time, so that all of them work on the next batch that is due."""
 
     def __init__(self, work: Work, cpus: Sequence[Sequence[int]]) -> None:
         self._work, self._pool = work, shared_pool()
@@ -69,9 +69,10 @@ class Threads:
             self._jobs.put(partial(_settle, future, make))
             return future
         size = len(task.step.indices)
-        batch = _SharedBatch(BatchBuilder(self._work, task, self._pool), size, future)
-        for row in range(size):
-            self._jobs.put(partial(batch.load, row))
+        groups = row_groups(self._work, size, len(self._threads))
+        batch = _SharedBatch(BatchBuilder(self._work, task, self._pool), len(groups), future)
+        for rows in groups:
+            self._jobs.put(partial(batch.load, rows))
         return future
 
     def _serve(self, cpus: Sequence[int]) -> None:
