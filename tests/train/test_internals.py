@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
+from torch.nn.utils import parametrizations
 
+from fastvision.train.launch import shipping
 from fastvision.train.lightning import internals
 from tests.train.common import QUIET
 
@@ -21,8 +24,15 @@ PARAMETERS = {
     "get predicted indices": ["dataloader"],
     "note SIGTERM": ["signum", "_"],
 }
-TORCH_MODULES = "nn.modules.module", "nn.parallel.distributed", "utils.data.dataloader", "cpu", "_dynamo.eval_frame"
-TORCH_OBJECTS = torch, torch._C, torch.Tensor, torch.ops.mkldnn
+TORCH_MODULES = (
+    "nn.modules.module",
+    "nn.parallel.distributed",
+    "utils.data.dataloader",
+    "cpu",
+    "_dynamo.eval_frame",
+    "storage",
+)
+TORCH_OBJECTS = torch, torch._C, torch.nn.utils.parametrize, torch.Tensor, torch.ops.mkldnn
 
 
 @pytest.fixture(params=["pytorch_lightning", pytest.param("lightning.pytorch", marks=pytest.mark.slow)])
@@ -56,3 +66,39 @@ def test_every_private_attribute_still_exists(lightning):
     known = set(re.findall(r"\b_\w+", sources))
     missing = [name for name in private - known if not any(hasattr(holder, name) for holder in TORCH_OBJECTS)]
     assert not missing, f"{missing}: {ADVICE}"
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.parametrize(
+    "change",
+    [
+        parametrizations.spectral_norm,
+        parametrizations.weight_norm,
+        nn.utils.weight_norm,
+        lambda layer: torch.jit.script(nn.Sequential(layer, nn.BatchNorm1d(5))),
+        lambda layer: torch.jit.trace(layer, torch.ones(4, 3)),
+    ],
+    ids=["spectral norm", "weight norm", "the older weight norm", "scripted", "traced"],
+)
+def test_a_ranks_copy_trains_as_the_module_does(change, tmp_path):
+    model, inputs = nn.Sequential(change(nn.Linear(3, 5))), torch.rand(4, 3)
+    own = model, torch.optim.SGD(model.parameters(), 0.1)
+    shipping.send(own, tmp_path / "job", internals.reduce_whole)
+    with (tmp_path / "job").open("rb") as file:
+        copied = shipping.receive(file)
+    for module, optimizer in [own, copied] * 2:
+        module(inputs).sin().sum().backward()
+        optimizer.step()
+    torch.testing.assert_close(copied[0].state_dict(), model.state_dict())
+
+
+def test_tensors_that_share_memory_still_do_in_a_ranks_copy(tmp_path):
+    encoder, samples = nn.Linear(3, 5), torch.rand(200, 1000).bfloat16()
+    own = encoder, nn.Parameter(encoder.weight.t()), list(samples), torch.empty(0), torch.ones(2, dtype=torch.uint16)
+    shipping.send(own, tmp_path / "job", internals.reduce_whole)
+    with (tmp_path / "job").open("rb") as file:
+        encoder, tied, *others = shipping.receive(file)
+    torch.testing.assert_close(others, own[2:])
+    nn.init.ones_(encoder.weight)
+    assert tied.equal(torch.ones(3, 5))
+    assert (tmp_path / "job").stat().st_size < 2 * samples.nbytes

@@ -2,12 +2,14 @@
 
 import copy
 import importlib
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
+from torch.nn.utils import parametrize
 from torch.utils.data import DataLoader
 
 _TRAINING, _VALIDATION = "fit_loop.epoch_loop", "fit_loop.epoch_loop.val_loop"
@@ -136,7 +138,7 @@ def uncompiled(module: Any) -> Any:
 
 
 def reduce_whole(value: Any) -> Any:
-    """A pickler's `reducer_override` for what torch leaves out: a parameter's hooks, and an optimizer's attributes."""
+    """A pickler's `reducer_override` for what torch refuses or leaves out: some modules, hooks and shared memory."""
     if isinstance(value, torch.utils.data.dataloader._BaseDataLoaderIter):
         return type(None), ()  # persistent workers are the caller's, and a copy of their loader starts its own
     if type(value) is torch.nn.Parameter and (value._backward_hooks or value._post_accumulate_grad_hooks):
@@ -145,7 +147,47 @@ def reduce_whole(value: Any) -> Any:
     if isinstance(value, torch.optim.Optimizer) and type(value).__getstate__ is torch.optim.Optimizer.__getstate__:
         # A scheduler's `step` holds a weak reference, and only serves a warning.
         return object.__new__, (type(value),), {name: part for name, part in vars(value).items() if name != "step"}
+    if type(value) is torch.storage.TypedStorage:  # a new object for each view, so each would get its own copy
+        return _typed_storage, (value._untyped_storage, value.dtype)
+    if type(value) is torch.UntypedStorage:  # torch can unpickle only typed ones
+        return _typed_storage(value, torch.uint8).__reduce__()
+    if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        return _reduce_scripted(value)
+    if isinstance(value, torch.nn.Module) and parametrize.is_parametrized(value):
+        plain: Any = parametrize.type_before_parametrizations(value)
+        return _new_parametrized, (plain, list(cast(Any, value.parametrizations))), plain.__getstate__(value)
     return NotImplemented
+
+
+def _typed_storage(storage: Any, dtype: torch.dtype) -> torch.storage.TypedStorage:
+    untyped = getattr(storage, "_untyped_storage", storage)
+    return torch.storage.TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
+
+
+def _new_parametrized(plain: type[torch.nn.Module], names: list[str]) -> torch.nn.Module:
+    module = object.__new__(plain)
+    parametrize._inject_new_class(module)
+    for name in names:
+        parametrize._inject_property(module, name)
+    return module
+
+
+def _reduce_scripted(scripted: Any) -> Any:
+    """Its tensors go along as themselves, as an optimizer or another module may hold them too."""
+    content, tensors = io.BytesIO(), {}
+    torch.jit.save(scripted, content)
+    if isinstance(scripted, torch.nn.Module):
+        tensors = dict(scripted.named_parameters(remove_duplicate=False))
+    return _load_scripted, (content.getvalue(), tensors)
+
+
+def _load_scripted(content: bytes, tensors: dict[str, torch.Tensor]) -> torch.nn.Module:
+    module = torch.jit.load(io.BytesIO(content))
+    parts = dict(module.named_modules())
+    for path, tensor in tensors.items():
+        part, _, name = path.rpartition(".")
+        setattr(parts[part], name, tensor)
+    return module
 
 
 def _add_hooks(parameter: torch.nn.Parameter, state: tuple[dict[str, Any], list[Any], list[Any]]) -> None:
