@@ -26,7 +26,7 @@ from fastvision.tools.bench import gpu_contenders
 from fastvision.tools.bench.contenders import files_in, image_folder
 from fastvision.tools.bench.files import write_unseen_copies
 from fastvision.tools.bench.gpu_contenders import GPU_BATCH
-from fastvision.tools.bench.players import Player
+from fastvision.tools.bench.processes import PinnedProcess
 
 COPIES, LINKS = 96 * GPU_BATCH, 4  # the long epoch holds each copy this many times
 WARM_BATCHES, STEPS, ROUNDS = 16, 40, 3
@@ -197,9 +197,9 @@ def main() -> None:
                 if needed == count <= len(cpus) and any(part in name for part in options.only)
             ]
             if chosen:
-                with closing(Player(Measurer, cpus[:count], {})) as player:
+                with closing(PinnedProcess(Measurer, cpus[:count], {})) as process:
                     for number, name in chosen:
-                        results.append(player.call("row", number, Path(root)))
+                        results.append(process.call("row", number, Path(root)))
                         print(f"| {name} | {count} | {results[-1]} |", flush=True)
     sys.exit(FAILED in results)
 

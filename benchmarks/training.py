@@ -15,7 +15,7 @@ from statistics import median
 from benchmarks.harness import read_jpegs
 from fastvision.cli.reporting import print_table
 from fastvision.tools.bench.files import write_unseen_copies
-from fastvision.tools.bench.players import QUIET
+from fastvision.tools.bench.processes import QUIET
 
 CLASSES = 5
 CORES = len(os.sched_getaffinity(0))

@@ -8,41 +8,41 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-__all__ = ["Place", "current_place", "local_place"]
+__all__ = ["RankInfo", "current_place", "local_place"]
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     """A process's `rank`, counted from 0, among `world_size` processes."""
 
     rank: int
     world_size: int
 
 
-def current_place() -> Place:
+def current_place() -> RankInfo:
     """This process's place in its job: from torch.distributed, else torchrun's, TensorFlow's or srun's variables."""
     if place := _process_group():
         return place
     environment = os.environ
     if "RANK" in environment and "WORLD_SIZE" in environment:
-        return Place(int(environment["RANK"]), int(environment["WORLD_SIZE"]))
+        return RankInfo(int(environment["RANK"]), int(environment["WORLD_SIZE"]))
     if "TF_CONFIG" in environment:
         return _tensorflow_place(environment["TF_CONFIG"])
     # Not SLURM_NTASKS, which a batch script also has: its single process would load only a part of the data.
     if "SLURM_PROCID" in environment and "SLURM_STEP_NUM_TASKS" in environment and not _is_in_slurm_shell():
-        return Place(int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"]))
-    return Place(0, 1)
+        return RankInfo(int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"]))
+    return RankInfo(0, 1)
 
 
-def local_place() -> Place:
+def local_place() -> RankInfo:
     """This process's place among those of its job on this machine."""
     environment = os.environ
     if "LOCAL_RANK" in environment and "LOCAL_WORLD_SIZE" in environment:
-        return Place(int(environment["LOCAL_RANK"]), int(environment["LOCAL_WORLD_SIZE"]))
+        return RankInfo(int(environment["LOCAL_RANK"]), int(environment["LOCAL_WORLD_SIZE"]))
     if "LOCAL_RANK" not in environment and "SLURM_STEP_TASKS_PER_NODE" in environment and not _is_in_slurm_shell():
         counts = slurm_tasks_per_node()
-        return Place(int(environment.get("SLURM_LOCALID", 0)), counts[int(environment.get("SLURM_NODEID", 0))])
+        return RankInfo(int(environment.get("SLURM_LOCALID", 0)), counts[int(environment.get("SLURM_NODEID", 0))])
     if "LOCAL_RANK" not in environment and not _process_group():
-        return Place(0, 1)
+        return RankInfo(0, 1)
     # Lightning and torch.multiprocessing.spawn do not say how many ranks a machine has.
     rank, world_size = _process_group() or (0, int(environment.get("WORLD_SIZE", 1)))
     local_rank, node = int(environment.get("LOCAL_RANK", rank)), int(environment.get("NODE_RANK", 0))
@@ -50,13 +50,13 @@ def local_place() -> Place:
     count = (
         (rank - local_rank) // node if node and rank > local_rank else min(world_size, gpus if gpus > 1 else world_size)
     )
-    return Place(local_rank % count, count)
+    return RankInfo(local_rank % count, count)
 
 
-def _process_group() -> Place | None:
+def _process_group() -> RankInfo | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return Place(distributed.get_rank(), distributed.get_world_size())
+        return RankInfo(distributed.get_rank(), distributed.get_world_size())
     return None
 
 
@@ -82,7 +82,7 @@ def slurm_tasks_per_node() -> list[int]:
     return [int(count) for count, nodes in groups for _ in range(int(nodes or 1))]
 
 
-def _tensorflow_place(text: str) -> Place:
+def _tensorflow_place(text: str) -> RankInfo:
     try:
         config = json.loads(text or "{}")
         cluster, task = config.get("cluster", {}), config.get("task", {})
@@ -90,4 +90,4 @@ def _tensorflow_place(text: str) -> Place:
         own = (task.get("type"), int(task.get("index", 0)))
     except (ValueError, AttributeError, TypeError) as error:
         raise ValueError(f"TF_CONFIG={text!r} is not a cluster description ({error}). Fix or unset it.") from None
-    return Place(trainers.index(own), len(trainers)) if own in trainers else Place(0, 1)
+    return RankInfo(trainers.index(own), len(trainers)) if own in trainers else RankInfo(0, 1)

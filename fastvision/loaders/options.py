@@ -6,7 +6,7 @@ from multiprocessing.context import BaseContext
 from typing import Any, Literal
 
 from fastvision.checks import check_choice, check_whole
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 
 Output = Literal["torch", "numpy"]
 OnError = Literal["raise", "skip", "drop"]
@@ -27,7 +27,7 @@ class SamplingOptions:
     sampler: Iterable[Any] | None
     batch_sampler: Iterable[Iterable[Any]] | None
     drop_last: bool
-    place: Place | None  # from the arguments `rank` and `world_size`
+    place: RankInfo | None  # from the arguments `rank` and `world_size`
     shards_itself: bool | None
     origin: str  # the line that made the loader, which tells it from others and is the same on all ranks
 
@@ -112,9 +112,9 @@ def dtype_name(dtype: Any) -> str | None:
     return name
 
 
-def stated_place(rank: int | None, world_size: int | None) -> Place | None:
+def stated_place(rank: int | None, world_size: int | None) -> RankInfo | None:
     if rank is None and world_size is None:
         return None
     if rank is None or world_size is None or not 0 <= rank < world_size:
         raise ValueError(f"rank={rank}, world_size={world_size}: pass both, with 0 <= rank < world_size, or neither")
-    return Place(rank, world_size)
+    return RankInfo(rank, world_size)

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from fastvision.loaders.inspection import length_of
-from fastvision.loaders.preparing import Crew, PassOptions, prepare
+from fastvision.loaders.preparing import PassOptions, WorkerGroup, prepare
 from fastvision.loaders.queueing import BatchQueue, result_of
 from fastvision.loaders.resources import Resources
 from fastvision.loaders.sampling.order import Step
@@ -50,9 +50,9 @@ class _Pass(ABC):
         self._start, self._gpu, self._is_foreign = self._epoch.start, pipeline.gpu, pipeline.work.is_foreign
         self._step_count = pipeline.steps
         self._look_ahead()
-        crew = Crew(options, pipeline, resources, self._epoch.seed)
-        self._plan = crew.plan
-        self._queue = BatchQueue(crew, pipeline.gpu, options.workers.timeout, recorder.statistics)
+        group = WorkerGroup(options, pipeline, resources, self._epoch.seed)
+        self._plan = group.plan
+        self._queue = BatchQueue(group, pipeline.gpu, options.workers.timeout, recorder.statistics)
         self._has_ended = False
         weakref.finalize(self, _abandon, self._queue, self._pid)
 

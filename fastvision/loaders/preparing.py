@@ -104,7 +104,7 @@ def _batch_format(output: OutputOptions) -> BatchFormat:
     )
 
 
-class Crew:
+class WorkerGroup:
     """The workers of one pass, new or kept from the one before."""
 
     def __init__(self, options: PassOptions, pipeline: Pipeline, resources: Resources, seed: int) -> None:

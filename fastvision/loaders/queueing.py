@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from fastvision.loaders.outputs.cuda import BATCHES_AHEAD, DamagedFileError, GpuFeeder, GpuOutput
-from fastvision.loaders.preparing import Crew
+from fastvision.loaders.preparing import WorkerGroup
 from fastvision.loaders.statistics import Statistics
 from fastvision.loaders.workers.work import Reading, Result, Task
 
@@ -36,8 +36,8 @@ class Job:
 
 
 class BatchQueue:
-    def __init__(self, crew: Crew, gpu: GpuOutput | None, timeout: float, statistics: Statistics) -> None:
-        self._crew, self._timeout, self._statistics = crew, timeout, statistics
+    def __init__(self, group: WorkerGroup, gpu: GpuOutput | None, timeout: float, statistics: Statistics) -> None:
+        self._group, self._timeout, self._statistics = group, timeout, statistics
         self._feeder = GpuFeeder(gpu) if gpu else None
         self._jobs: deque[Job] = deque()
         self._is_stuck = self._is_closed = False
@@ -47,7 +47,7 @@ class BatchQueue:
 
     def submit(self, task: Task | Reading, worker: int | None) -> None:
         began = time.perf_counter()
-        self._jobs.append(Job(task, worker, self._crew.workers.submit(task, worker)))
+        self._jobs.append(Job(task, worker, self._group.workers.submit(task, worker)))
         self._statistics.waited_seconds += time.perf_counter() - began  # without workers, the loading itself
 
     def pop(self) -> Job:
@@ -56,7 +56,7 @@ class BatchQueue:
         self._wait(job)
         if isinstance(job.future.exception(), DamagedFileError) and isinstance(job.task, Task):
             # The CPU then raises, skips or drops exactly as it would have.
-            job.future, job.is_fed = self._crew.workers.submit(job.task._replace(on_cpu=True), job.worker), False
+            job.future, job.is_fed = self._group.workers.submit(job.task._replace(on_cpu=True), job.worker), False
             self._wait(job)
         self._jobs.popleft()
         self._feed()
@@ -78,7 +78,7 @@ class BatchQueue:
                 raise BatchTimeoutError(f"No batch within timeout={self._timeout} s. It holds {job.content()}.")
             hint = " If the dataset uses TensorFlow, CUDA or a thread pool, pass multiprocessing_context='spawn'."
             logger.warning(
-                "Still waiting for %s.%s", job.content(), hint if self._crew.plan.kind == "processes" else ""
+                "Still waiting for %s.%s", job.content(), hint if self._group.plan.kind == "processes" else ""
             )
             wait([job.future])
         self._is_stuck = False
@@ -90,7 +90,7 @@ class BatchQueue:
             self._jobs.clear()
             if self._feeder:
                 self._feeder.stop()
-            self._crew.dismiss(has_ended, self._is_stuck)
+            self._group.dismiss(has_ended, self._is_stuck)
 
 
 def result_of(job: Job) -> Result:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastvision.frameworks import require
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 from fastvision.recipes.scores import Scores
 
 Array = Any  # NumPy's, torch's or TensorFlow's
@@ -36,7 +36,7 @@ class Totals(NamedTuple):
 class Feed(NamedTuple):
     """The batches that an engine takes: its share among the processes that load, their size, and their GPU if any."""
 
-    place: Place
+    place: RankInfo
     batch_size: int
     device: str | None = None
 

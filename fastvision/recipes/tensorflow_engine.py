@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from fastvision import machine, ranks
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 from fastvision.recipes import tensorflow_models
 from fastvision.recipes.engine import Batch, Engine, Feed, Totals
 from fastvision.recipes.schedule import Schedule
@@ -64,7 +64,7 @@ class KerasEngine(Engine):
         self._model = model
         place, step_size = ranks.current_place(), config.micro_batch_size * process_count
         self.training_feed = Feed(place, step_size // place.world_size)
-        self.validation_feed = Feed(Place(0, 1), step_size)  # all of it, as every machine must make every step
+        self.validation_feed = Feed(RankInfo(0, 1), step_size)  # all of it, as every machine must make every step
         options = {
             "weight_decay": config.weight_decay or None,
             "gradient_accumulation_steps": schedule.accumulation if schedule.accumulation > 1 else None,

@@ -10,7 +10,7 @@ from lightning_fabric import Fabric
 from torch import distributed, nn
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 from fastvision.recipes.engine import Batch
 from fastvision.recipes.schedule import Schedule
 from fastvision.recipes.scores import Scores
@@ -74,7 +74,7 @@ class Pipeline(TorchEngine):
         rank, count = fabric.global_rank, fabric.world_size
         stage = _Stage(_stages(model, schedule.config.pipeline_splits)[rank], fabric.autocast)
         super().__init__(fabric, model, stage, schedule, class_count)
-        self.training_feed = self.validation_feed = None if rank else self.feed(Place(0, 1))
+        self.training_feed = self.validation_feed = None if rank else self.feed(RankInfo(0, 1))
         self._is_last = rank == count - 1
         self._training, self._inference = (
             ScheduleGPipe(PipelineStage(stage, rank, count, fabric.device), schedule.accumulation, loss)

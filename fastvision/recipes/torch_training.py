@@ -9,7 +9,7 @@ import torch
 from lightning_fabric import Fabric
 from torch import nn
 
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 from fastvision.recipes import torch_models
 from fastvision.recipes.engine import Batch, Engine, Feed, Totals
 from fastvision.recipes.schedule import Schedule
@@ -48,7 +48,7 @@ class TorchEngine(Engine):
             self._optimizer = torch.optim.Adam(groups, betas=(self.config.momentum, 0.999), **options)
         self._scaled_optimizer: Any = fabric.setup_optimizers(self._optimizer)
 
-    def feed(self, place: Place) -> Feed:
+    def feed(self, place: RankInfo) -> Feed:
         """Micro-batches that are decoded on this process's GPU, if it has one.
 
         Args:
@@ -177,7 +177,7 @@ class Replica(TorchEngine):
 
     def __init__(self, fabric: Fabric, model: nn.Module, schedule: Schedule, class_count: int) -> None:
         super().__init__(fabric, model, model, schedule, class_count)
-        self.training_feed = self.validation_feed = self.feed(Place(fabric.global_rank, fabric.world_size))
+        self.training_feed = self.validation_feed = self.feed(RankInfo(fabric.global_rank, fabric.world_size))
         self._replica = fabric.setup_module(model)
 
     def update(self, micro_batches: Iterator[Batch], learning_rate: float, seed: int) -> None:

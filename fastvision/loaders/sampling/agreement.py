@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from fastvision.frameworks import loaded
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 
 _WARN_SECONDS, _GIVE_UP_SECONDS = 120, 1800  # torch's process groups wait as long
 _NO_BATCH = 1 << 32  # a vote counts 1, and this much more from a rank that has run out
@@ -20,19 +20,19 @@ logger = logging.getLogger("fastvision")
 class Ranks:
     """The default process group, as one loader sees it."""
 
-    def __init__(self, store: Any, place: Place, loader_name: str, timeout: float) -> None:
+    def __init__(self, store: Any, place: RankInfo, loader_name: str, timeout: float) -> None:
         self._store, self._place, self._timeout = store, place, timeout or _GIVE_UP_SECONDS
         self._prefix = f"fastvision/{loader_name}"
         self._ballot: str | None = None
         self._votes = 0
 
     @classmethod
-    def joined(cls, place: Place, loader_name: str, timeout: float) -> "Ranks | None":
+    def joined(cls, place: RankInfo, loader_name: str, timeout: float) -> "Ranks | None":
         """None unless `place` is this process's in a group. `loader_name` is the same on all ranks."""
         distributed = loaded("torch.distributed")
         if place.world_size == 1 or not (distributed and distributed.is_available() and distributed.is_initialized()):
             return None
-        if place != Place(distributed.get_rank(), distributed.get_world_size()):
+        if place != RankInfo(distributed.get_rank(), distributed.get_world_size()):
             return None
         store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001  # torch 2.8 has no public way to it
         return cls(store, place, loader_name, timeout)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 
 
 class Step(NamedTuple):
@@ -25,7 +25,7 @@ class Step(NamedTuple):
         return Step(self.indices[:1], self.positions[:1], self.end, is_empty=True)
 
 
-def part_of(step: Step, place: Place) -> Step:
+def part_of(step: Step, place: RankInfo) -> Step:
     """A rank's slice of a step, when the batch size is the global one."""
     rank, world_size = place
     size = len(step.indices)
@@ -68,7 +68,7 @@ class SampleDealer(Iterator[Step]):
     """
 
     def __init__(
-        self, draws: Iterable[Any], start: int, batch_size: int, place: Place, drop_last: bool, needs_all: bool
+        self, draws: Iterable[Any], start: int, batch_size: int, place: RankInfo, drop_last: bool, needs_all: bool
     ) -> None:
         self._draws, self._position = iter(draws), start
         self._batch_size, self._place, self._drop_last, self._needs_all = batch_size, place, drop_last, needs_all
@@ -107,7 +107,7 @@ class SampleDealer(Iterator[Step]):
             self._has_ended = len(self._waiting) < wanted
 
 
-def deal_batches(batches: Iterable[Iterable[Any]], start: int, place: Place, drop_last: bool) -> Iterator[Step]:
+def deal_batches(batches: Iterable[Iterable[Any]], start: int, place: RankInfo, drop_last: bool) -> Iterator[Step]:
     """Deals a batch sampler's batches whole. Too few for a last step are split to go round, unless `drop_last`."""
     rank, world_size = place
     remaining = _positioned(batches, start)

@@ -15,7 +15,7 @@ from fastvision.loaders.sampling.agreement import Ranks
 from fastvision.loaders.sampling.progress import Point, Progress
 from fastvision.loaders.sampling.sharding import ALONE, Sharding
 from fastvision.randomness import derive_seed
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 
 Deal = Literal["samples", "parts", "batches"]
 
@@ -39,10 +39,10 @@ class Schedule:
 
     options: SamplingOptions
     progress: Progress
-    trainer_place: Place | None = None
+    trainer_place: RankInfo | None = None
     deal: Deal = "samples"
 
-    def for_rank(self, place: Place, deal: Deal) -> "Schedule":
+    def for_rank(self, place: RankInfo, deal: Deal) -> "Schedule":
         options = self.options
         if deal != "samples" and place.world_size > 1 and sharding.has_own_part(options):
             if deal == "parts":
@@ -77,7 +77,7 @@ class Schedule:
             return Sharding(ALONE, ALONE)
         return sharding.decide(self.options, self.trainer_place)
 
-    def dealt_among(self) -> Place:
+    def dealt_among(self) -> RankInfo:
         """For lengths, which must not raise: until sharding is settled they are DataLoader's."""
         return ALONE if sharding.doubt(self.options, self.trainer_place) else self.sharding().dealt
 
@@ -165,7 +165,7 @@ class Schedule:
             draws = samplers.seeded_draws(source, seed, options.batch_size or 1)
         return order.shuffled_within_shards(draws, own_seed, start.shuffled_shards) if start.shuffled_shards else draws
 
-    def _dealt(self, draws: Iterable[Any], start: int, place: Place, needs_all: bool) -> Iterator[order.Step]:
+    def _dealt(self, draws: Iterable[Any], start: int, place: RankInfo, needs_all: bool) -> Iterator[order.Step]:
         options = self.options
         if options.batch_sampler is not None:
             return order.deal_batches(draws, start, place, self._drops_last())
@@ -181,7 +181,7 @@ class Schedule:
             return (order.part_of(step, place) for step in steps)
         return islice(steps, place.rank, None, place.world_size) if place and self.deal == "batches" else steps
 
-    def _sharing(self) -> Place:
+    def _sharing(self) -> RankInfo:
         """Among the ranks that read this loader."""
         return self.sharding().job if self.deal == "samples" else self.trainer_place or ALONE
 

@@ -8,9 +8,9 @@ import xxhash
 from fastvision.loaders.inspection import is_torchs, length_of
 from fastvision.loaders.options import SamplingOptions
 from fastvision.loaders.sampling import samplers
-from fastvision.ranks import Place, current_place
+from fastvision.ranks import RankInfo, current_place
 
-ALONE = Place(0, 1)
+ALONE = RankInfo(0, 1)
 
 _CHOICES = """Say what you mean, with one of these arguments of Loader:
   shards_itself=False             every rank has the same samples: divide them among the ranks
@@ -20,8 +20,8 @@ _CHOICES = """Say what you mean, with one of these arguments of Loader:
 
 
 class Sharding(NamedTuple):
-    job: Place  # among the ranks
-    dealt: Place  # among those that the loader divides its samples for
+    job: RankInfo  # among the ranks
+    dealt: RankInfo  # among those that the loader divides its samples for
 
     @property
     def is_already_divided(self) -> bool:
@@ -40,7 +40,7 @@ def samples_digest(options: SamplingOptions) -> list[int]:
     return [length_of(dataset) or 0, *(xxhash.xxh3_64_intdigest(np.asarray(each).tobytes()) for each in chosen)]
 
 
-def decide(options: SamplingOptions, trainer_place: Place | None) -> Sharding:
+def decide(options: SamplingOptions, trainer_place: RankInfo | None) -> Sharding:
     """`trainer_place` is that of a trainer which reads the loader on all its ranks."""
     job = options.place or trainer_place or current_place()
     if job.world_size == 1 or has_own_part(options):
@@ -51,7 +51,7 @@ def decide(options: SamplingOptions, trainer_place: Place | None) -> Sharding:
     return Sharding(job, job)
 
 
-def doubt(options: SamplingOptions, trainer_place: Place | None) -> str | None:
+def doubt(options: SamplingOptions, trainer_place: RankInfo | None) -> str | None:
     """Why only the user would know whether the samples are to be divided among several ranks."""
     source = options.index_source
     is_stated = options.place or options.shards_itself is not None

@@ -13,7 +13,7 @@ from fastvision.loaders.caching import SampleCache
 from fastvision.loaders.options import OnError
 from fastvision.loaders.sampling.order import Step
 from fastvision.loaders.workers.seeding import GeneratorUse
-from fastvision.ranks import Place
+from fastvision.ranks import RankInfo
 
 GRACE_SECONDS = 5  # for the sample in hand, when a worker is to stop
 
@@ -67,8 +67,8 @@ class Reading(NamedTuple):
     start: int
     batch_size: int | None
     drop_last: bool
-    dealt: Place  # among the ranks that read the same samples
-    own_part_of: Place | None  # the rank, if the stream gives only that rank's samples
+    dealt: RankInfo  # among the ranks that read the same samples
+    own_part_of: RankInfo | None  # the rank, if the stream gives only that rank's samples
     readers: int | None  # None: all workers if the stream asks which of them it is in, and otherwise one
     seeds_each_sample: bool  # the global generators alone, as for states of version 1
 

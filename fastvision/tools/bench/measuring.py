@@ -14,7 +14,7 @@ from tqdm import tqdm
 from fastvision.failures import ProcessError
 from fastvision.tools.bench.contenders import Contender
 from fastvision.tools.bench.files import write_unseen_copies
-from fastvision.tools.bench.players import TUNED_MALLOC, Player
+from fastvision.tools.bench.processes import TUNED_MALLOC, PinnedProcess
 
 
 @dataclass
@@ -46,12 +46,12 @@ class _Runner:
         return count / seconds
 
 
-def _fastest_setting(player: Player, contender: Contender, folder: Path, count: int) -> dict[str, Any]:
+def _fastest_setting(process: PinnedProcess, contender: Contender, folder: Path, count: int) -> dict[str, Any]:
     """Also the warm-up: imports and compilation are in nobody's first epoch."""
 
     def trial(setting: dict[str, Any]) -> float:
-        player.call("build", folder, setting)
-        return max(player.call("rate", count) for _ in range(3))
+        process.call("build", folder, setting)
+        return max(process.call("rate", count) for _ in range(3))
 
     return max(contender.settings, key=trial)
 
@@ -73,24 +73,24 @@ def measure(
         batch_size = next(iter(contenders.values())).batch_size
         trial_count = max(count // 4 // batch_size, len(cpus)) * batch_size
         trial_folder = write_unseen_copies(files, trial_count, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        players, skipped = {}, {}
+        processes, skipped = {}, {}
         for name, contender in tqdm(contenders.items(), "Tuning", unit="loader", leave=False, disable=None):
             environment = TUNED_MALLOC if contender.tuned_peer else {}
-            player = Player(partial(_Runner, contender, recipe, len(cpus)), cpus, environment)
-            stack.enter_context(closing(player))
+            process = PinnedProcess(partial(_Runner, contender, recipe, len(cpus)), cpus, environment)
+            stack.enter_context(closing(process))
             try:
-                players[name] = player, _fastest_setting(player, contender, trial_folder, trial_count)
+                processes[name] = process, _fastest_setting(process, contender, trial_folder, trial_count)
             except (ModuleNotFoundError, ProcessError) as error:
-                if not players:
+                if not processes:
                     raise
                 skipped[name] = str(error).splitlines()[0]
-        rates = {name: Rates() for name in players}
+        rates = {name: Rates() for name in processes}
         for _ in tqdm(range(rounds), "Timing", unit="round", leave=False, disable=None):
             with tempfile.TemporaryDirectory() as temporary:
                 folder = write_unseen_copies(files, count, Path(temporary))
-                for name, (player, setting) in players.items():
-                    player.call("build", folder, setting)
-                    rates[name].first.append(player.call("rate", count))
-                for name, (player, _) in players.items():
-                    rates[name].later.append(player.call("rate", count))
+                for name, (process, setting) in processes.items():
+                    process.call("build", folder, setting)
+                    rates[name].first.append(process.call("rate", count))
+                for name, (process, _) in processes.items():
+                    rates[name].later.append(process.call("rate", count))
         return rates, skipped

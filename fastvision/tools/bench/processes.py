@@ -16,7 +16,7 @@ QUIET = {"NO_ALBUMENTATIONS_UPDATE": "1", "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONWA
 TUNED_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(4 << 30)}
 
 
-class Player:
+class PinnedProcess:
     """An object in a process of its own. It is suspended between calls, so it cannot work ahead in another's turn.
 
     Args:
