@@ -1,6 +1,5 @@
 """Access to the optional frameworks, which are imported only for a feature that needs them."""
 
-import functools
 import importlib
 import sys
 from typing import Any
@@ -8,13 +7,15 @@ from typing import Any
 __all__ = ["is_tensor", "loaded", "require"]
 
 _EXTRAS = {"tensorflow_serving": "serving", "tensorflow": "tensorflow", "keras": "tensorflow", "fsspec": "remote"}
+_imported: dict[str, Any] = {}  # whole, unlike some in `sys.modules`
 
 
-@functools.cache
 def require(module: str) -> Any:
     """Imports a `module` of an optional framework, or says which of fastvision's extras installs it."""
+    if found := _imported.get(module):
+        return found
     try:
-        return importlib.import_module(module)
+        return _imported.setdefault(module, importlib.import_module(module))
     except ModuleNotFoundError as error:
         package = module.partition(".")[0]
         if error.name != package:

@@ -64,7 +64,8 @@ def hidden_from_jedi(module_name, folder):
     script = jedi.Script(source, project=jedi.Project(CHECKOUT), environment=jedi.InterpreterEnvironment())
     for line, (name, value) in enumerate(names.items(), 2):
         seen = {part.name for found in script.get_signatures(line, len(f"m.{name}(")) for part in found.params}
-        if not seen >= set(parameters(value)):
+        is_named_tuple = hasattr(value, "_fields")  # Jedi shows no NamedTuple's fields, in any package
+        if not (is_named_tuple or seen >= set(parameters(value))):
             yield name
 
 

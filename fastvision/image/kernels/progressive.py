@@ -179,7 +179,7 @@ def write_scan(coefficients: Any, codes: Any, components: Any) -> Any:
                 continue
             for _ in range(run >> 4):
                 position = _write(output, position, ac_codes, np.intp(15), np.intp(0))  # sixteen zeros
-            position, run = _write(output, position, ac_codes, run & 15, np.intp(block[index])), 0
+            position, run = _write(output, position, ac_codes, run & 15, np.intp(block[index])), np.intp(0)
         if run:
             position = _write(output, position, ac_codes, np.intp(0), np.intp(0))
     if position & 7:
