@@ -91,8 +91,9 @@ class _Collation:
     def _of_numbers(self, values: Sequence[Any], name: str, is_first: bool) -> Any:
         first, torch = values[0], self._torch
         if isinstance(first, int | float):
-            if not torch:
-                return np.array(values)
+            numbers = np.array(values)
+            if not torch or numbers.dtype == np.int64:
+                return torch.from_numpy(numbers) if torch else numbers
             return torch.tensor(values, dtype=torch.float64 if isinstance(first, float) else None, device="cpu")
         if isinstance(first, Column) and all(value is first for value in values):
             return first.tensor() if torch else _as_numpy(first.rows, self._form, first.from_tensors)

@@ -1,5 +1,6 @@
 """Putting each sample's large arrays into the batch as soon as it is loaded, while they are still in the cache."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -36,9 +37,12 @@ class Column:
         self._pinned = None if form.pin_for is None else pinned_tensor(stored_shape, stored_dtype, form)
         self._stored = memory.empty(stored_shape, stored_dtype) if self._pinned is None else self._pinned.numpy()
         self.rows = self._stored.transpose(0, 3, 1, 2) if self._is_interleaved else self._stored
-        is_aligned = self._stored.ctypes.data % LINE_BYTES == self._stored.strides[0] % LINE_BYTES == 0
-        self._takes_whole_lines = is_image and dtype == np.float32 and is_aligned and not self._is_interleaved
         self._half = getattr(require("torch"), str(form.dtype)) if self.is_halved else None
+
+    @functools.cached_property
+    def _takes_whole_lines(self) -> bool:
+        is_aligned = self._stored.ctypes.data % LINE_BYTES == self._stored.strides[0] % LINE_BYTES == 0
+        return len(self.shape) == 3 and self.dtype == np.float32 and is_aligned and not self._is_interleaved
 
     def tensor(self) -> Any:
         tensor = require("torch").from_numpy(self._stored) if self._pinned is None else self._pinned

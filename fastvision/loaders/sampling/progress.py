@@ -105,7 +105,7 @@ class Progress:
         self._start = self.delivered = start
 
     def note_delivery(self, start: Point, position: int) -> None:
-        self.delivered = replace(start, position=position)
+        self.delivered = Point(**vars(start) | {"position": position})  # `replace` takes thrice as long
         self._deliveries += 1
 
     def end_pass(self, start: Point) -> None:

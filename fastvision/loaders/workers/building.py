@@ -95,10 +95,13 @@ class BatchBuilder:
 
     def load_group(self, rows: range, seeder: Seeder) -> None:
         """Plans all the rows and then renders them, so that each of the two finds its code in the CPU's caches."""
+        if len(rows) == 1:
+            self._load_or_recover(rows.start, seeder)
+            return
         planned: dict[int, Any] = {}
         deadline = time.perf_counter() + _MAX_PLANNING_SECONDS
         with suppress(Exception):  # loading that row alone will meet the error again
-            for row in rows if len(rows) > 1 else ():
+            for row in rows:
                 planned[row] = self._fetched(row, self._task.step.indices[row], seeder)
                 if time.perf_counter() > deadline:
                     break
@@ -201,9 +204,9 @@ class BatchBuilder:
                 return
         _reraise(error, f"While loading sample {indices[row]!r}.")
 
-    def _kept_rows(self) -> list[int]:
+    def _kept_rows(self) -> Sequence[int]:
         rows = range(len(self._task.step.indices))
-        return [row for row in rows if row not in self._skipped or row in self._stand_ins]
+        return [row for row in rows if row not in self._skipped or row in self._stand_ins] if self._skipped else rows
 
     def finish(self, seeder: Seeder) -> Result:
         work, step, kept = self._work, self._task.step, self._kept_rows()
