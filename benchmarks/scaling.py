@@ -15,8 +15,8 @@ import xxhash
 import fastvision
 from benchmarks.harness import measure, read_jpegs
 from fastvision.cli.reporting import print_table
-from fastvision.image import _native, geometry, jpeg
-from fastvision.image.kernels import convert
+from fastvision.image import _native, jpeg
+from fastvision.image.kernels.compiling import Kernel
 from fastvision.tools.bench.contenders import BATCH, CONTENDERS, Contender, Epoch, image_folder, images_of
 from fastvision.tools.bench.files import write_unseen_copies
 from fastvision.tools.pipelines import MEAN, STD, pipeline
@@ -48,8 +48,7 @@ def microseconds_with_the_gil(folder: Path) -> tuple[float, float]:
 
         return call
 
-    releasing = {_native: "read_file", xxhash: "xxh3_128_digest", jpeg: "decode_region", jpeg.simplejpeg: "decode_jpeg"}
-    releasing |= {geometry: "resample", geometry.cv2: "flip", convert: "to_float_planes"}
+    releasing = {_native: "read_file", xxhash: "xxh3_128_digest", jpeg.simplejpeg: "decode_jpeg", Kernel: "__call__"}
     for module, name in releasing.items():
         setattr(module, name, timed(getattr(module, name)))
     loader, times = fastvision.loaders.Loader(image_folder(fastvision, folder, "train"), BATCH, num_workers=0), []
