@@ -4,7 +4,6 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -249,7 +248,7 @@ class _StreamPass(_Pass):
         """From the first worker's first batch. The others then join, and all take turns as under DataLoader."""
         assert self._reading
         self._readers, self._reading = readers, self._reading._replace(readers=readers)
-        self._start = replace(self._start, readers=readers)
+        self._start = self._start._replace(readers=readers)
         depth = self._options.workers.prefetch_factor if self._plan.count else 1
         self._is_due = [*range(1, readers), 0] * depth
 

@@ -1,8 +1,7 @@
 """How far a loader has got, and the state that says so."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastvision.loaders.inspection import length_of
 from fastvision.loaders.options import SamplingOptions
@@ -13,8 +12,7 @@ from fastvision.loaders.sampling.seeds import Seed
 _STATE_VERSION = 2
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     """A place in an epoch, with what it takes to find that place again. None means unknown, or of no concern."""
 
     epoch: int
@@ -72,15 +70,15 @@ class Progress:
         }
         point = self.delivered
         if point.sampler_state is None:  # the epoch has not begun
-            point = replace(point, sampler_state=sampler_states.save(self._options))
-        return {key: value for key, value in (state | asdict(point)).items() if value is not None}
+            point = point._replace(sampler_state=sampler_states.save(self._options))
+        return {key: value for key, value in (state | point._asdict()).items() if value is not None}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state.get("version") == 1:
             state = _from_version_1(state)
         if state.get("version") != _STATE_VERSION:
             raise ValueError(f"{state!r} is not from Loader.state_dict(), or is from a newer fastvision")
-        point = Point(**{name: state.get(name) for name in asdict(self.delivered)})  # type: ignore[arg-type]
+        point = Point(**{name: state.get(name) for name in Point._fields})  # type: ignore[arg-type]
         length = self._length()
         if length is not None and state.get("length", length) != length:
             raise ValueError(
@@ -91,7 +89,7 @@ class Progress:
         self.seed.is_common = state["seed_is_common"] or point.world_size == 1
         if not point.position:  # now, as the sampler's `set_epoch` may seed its generators again
             sampler_states.restore(self._options, point.sampler_state)
-            point = replace(point, sampler_state=None)
+            point = point._replace(sampler_state=None)
         if self.link.moves_on:
             self.link.set(point.epoch)
         elif point.position and "source_epoch" in state:
@@ -105,7 +103,7 @@ class Progress:
         self._start = self.delivered = start
 
     def note_delivery(self, start: Point, position: int) -> None:
-        self.delivered = Point(**vars(start) | {"position": position})  # `replace` takes thrice as long
+        self.delivered = start._replace(position=position)
         self._deliveries += 1
 
     def end_pass(self, start: Point) -> None:

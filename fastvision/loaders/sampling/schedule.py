@@ -140,8 +140,7 @@ class Schedule:
         generator = samplers.generator_of(self.options.index_source)
         is_ours_to_shuffle = self.options.shuffle or (samplers.is_random(self.options.index_source) and not generator)
         shuffled_shards = shards.dealt.world_size if is_ours_to_shuffle and not is_common else None
-        return replace(
-            saved,
+        return saved._replace(
             position=position,
             world_size=world_size,
             shuffled_shards=saved.shuffled_shards if position and saved.world_size else shuffled_shards,
