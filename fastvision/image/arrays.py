@@ -304,5 +304,6 @@ def through_channels(array: np.ndarray, function: Callable[[Image.Image, int], I
     planes = np.moveaxis(with_channels(working), 2, 0)
     result = np.dstack([np.asarray(function(Image.fromarray(plane), number)) for number, plane in enumerate(planes)])
     if array.dtype.kind in "iu":
-        result = result.clip(np.iinfo(array.dtype).min, np.iinfo(array.dtype).max)
+        wanted, held = np.iinfo(array.dtype), np.iinfo(np.int32)  # NumPy 2.0 takes no bound that int32 lacks
+        result = result.clip(max(wanted.min, held.min), min(wanted.max, held.max))
     return result.astype(array.dtype).reshape(result.shape[: array.ndim])

@@ -296,6 +296,7 @@ def test_bfloat16(monkeypatch, recwarn, has_it):
     assert any("AVX-512" in str(warning.message) for warning in recwarn) != has_it
 
 
+@pytest.mark.skipif(torch.__version__.startswith("2.8."), reason="compile=True traces nothing of this model there")
 def test_compile(monkeypatch):
     graphs, compile = [], torch.compile
     monkeypatch.setattr(
