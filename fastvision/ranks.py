@@ -20,7 +20,7 @@ class RankInfo(NamedTuple):
 
 def current_place() -> RankInfo:
     """This process's place in its job: from torch.distributed, else torchrun's, TensorFlow's or srun's variables."""
-    if place := _process_group():
+    if place := place_in_group():
         return place
     environment = os.environ
     if "RANK" in environment and "WORLD_SIZE" in environment:
@@ -41,19 +41,21 @@ def local_place() -> RankInfo:
     if "LOCAL_RANK" not in environment and "SLURM_STEP_TASKS_PER_NODE" in environment and not _is_in_slurm_shell():
         counts = slurm_tasks_per_node()
         return RankInfo(int(environment.get("SLURM_LOCALID", 0)), counts[int(environment.get("SLURM_NODEID", 0))])
-    if "LOCAL_RANK" not in environment and not _process_group():
+    in_group = place_in_group()
+    if "LOCAL_RANK" not in environment and not in_group:
         return RankInfo(0, 1)
     # Lightning and torch.multiprocessing.spawn do not say how many ranks a machine has.
-    rank, world_size = _process_group() or (0, int(environment.get("WORLD_SIZE", 1)))
+    rank, world_size = in_group or (0, int(environment.get("WORLD_SIZE", 1)))
     local_rank, node = int(environment.get("LOCAL_RANK", rank)), int(environment.get("NODE_RANK", 0))
-    gpus = sys.modules["torch"].cuda.device_count() if _process_group() else 0
+    gpus = sys.modules["torch"].cuda.device_count() if in_group else 0
     count = (
         (rank - local_rank) // node if node and rank > local_rank else min(world_size, gpus if gpus > 1 else world_size)
     )
     return RankInfo(local_rank % count, count)
 
 
-def _process_group() -> RankInfo | None:
+def place_in_group() -> RankInfo | None:
+    """This process's place in torch.distributed's default group, if there is one."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return RankInfo(distributed.get_rank(), distributed.get_world_size())

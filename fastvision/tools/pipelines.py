@@ -27,7 +27,7 @@ def torchvisions() -> Any:
     return importing.changed(transforms, ToArray=transforms.ToTensor, v2=require("torchvision.transforms.v2"))
 
 
-def _views(pipelines: list[Any]) -> Callable[[Any], list[Any]]:
+def as_views(pipelines: list[Any]) -> Callable[[Any], list[Any]]:
     return lambda image: [pipeline(image) for pipeline in pipelines]
 
 
@@ -72,6 +72,6 @@ def pipeline(T: Any, recipe: str, ending: list[Any] | None = None) -> Any:
             return T.Compose([*training, T.RandAugment(), *ending, T.RandomErasing(0.25)])
         case "simclr":
             blur = T.RandomApply([T.GaussianBlur(23)])
-            return _views([T.Compose([*training, *colour(0.8, 0.8, 0.8, 0.2), blur, *ending])] * 2)
+            return as_views([T.Compose([*training, *colour(0.8, 0.8, 0.8, 0.2), blur, *ending])] * 2)
     large = [dino_view(224, (0.4, 1), 1), dino_view(224, (0.4, 1), 0.1, T.RandomSolarize(128, 0.2))]
-    return _views(large + [dino_view(96, (0.05, 0.4), 0.5)] * 8)
+    return as_views(large + [dino_view(96, (0.05, 0.4), 0.5)] * 8)

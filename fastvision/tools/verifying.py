@@ -22,13 +22,13 @@ from fastvision.tools import importing, pictures, pipelines
 _MAX_MEAN, _NEAR, _MIN_NEAR_SHARE = 0.5, 2.01, 0.999  # the pixel contract's widest bound; 0.01 is for float rounding
 
 
-def _views(steps: list[Any]) -> Any:
-    return lambda image: [step(image) for step in steps]
-
-
 def _torchvisions() -> Any:
     """Its transforms, with stand-ins for the names that only ours have."""
-    additions = {"MultiView": _views, "Transform": transforms.Transform, "transform_class": transforms.transform_class}
+    additions = {
+        "MultiView": pipelines.as_views,
+        "Transform": transforms.Transform,
+        "transform_class": transforms.transform_class,
+    }
     return importing.changed(pipelines.torchvisions(), **additions)
 
 

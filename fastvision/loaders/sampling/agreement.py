@@ -8,8 +8,8 @@ import os
 import time
 from typing import Any
 
-from fastvision.frameworks import loaded
-from fastvision.ranks import RankInfo
+from fastvision.frameworks import require
+from fastvision.ranks import RankInfo, place_in_group
 
 _WARN_SECONDS, _GIVE_UP_SECONDS = 120, 1800  # torch's process groups wait as long
 _NO_BATCH = 1 << 32  # a vote counts 1, and this much more from a rank that has run out
@@ -29,11 +29,9 @@ class Ranks:
     @classmethod
     def joined(cls, place: RankInfo, loader_name: str, timeout: float) -> "Ranks | None":
         """None unless `place` is this process's in a group. `loader_name` is the same on all ranks."""
-        distributed = loaded("torch.distributed")
-        if place.world_size == 1 or not (distributed and distributed.is_available() and distributed.is_initialized()):
+        if place.world_size == 1 or place != place_in_group():
             return None
-        if place != RankInfo(distributed.get_rank(), distributed.get_world_size()):
-            return None
+        distributed = require("torch.distributed")
         store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001  # torch 2.8 has no public way to it
         return cls(store, place, loader_name, timeout)
 

@@ -41,10 +41,9 @@ def _publish(count: int, seed: int, is_watched: bool = False) -> None:
     if loaded("torch"):
         module = require("torch.utils.data._utils.worker")
         kind = _watched(module.WorkerInfo) if is_watched else module.WorkerInfo
-        number, was_asked = _worker.number, _worker.was_asked
+        number = _worker.number
         info = kind(id=number, num_workers=count, seed=seed + number, dataset=_worker.dataset)
         module._worker_info = info  # noqa: SLF001
-        _worker.was_asked = was_asked
 
 
 @functools.cache

@@ -88,15 +88,6 @@ class Rank:
         if self._others:
             self._others.on_failure(release)
 
-    def signal_others(self, number: int) -> None:
-        """Passes a signal from the caller on to the ranks that it started. Elsewhere it does nothing.
-
-        Args:
-            number: The signal.
-        """
-        if self._others:
-            self._others.send_signal(number)
-
 
 def _name_first_host() -> None:
     """srun sets no MASTER_ADDR. A SLURMEnvironment object would find it, but refuses a plain `srun -n 2`."""
