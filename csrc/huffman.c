@@ -1,14 +1,11 @@
 #include "huffman.h"
 
-enum { SIXTEEN_ZEROS = 0xF0 };
-
 static symbol describe(const huffman_table *table, int code_bits, uint32_t code, bool positive) {
     int meaning = table->spec->symbols[table->first_symbol[code_bits] + (int)(code - table->first_code[code_bits])];
     int value_bits = meaning & 15;
-    bool ends_block = !table->is_dc && value_bits == 0 && meaning != SIXTEEN_ZEROS;
-    uint32_t bias = (positive ? 0 : 1 - (1u << value_bits)) - (code << value_bits);
-    return (symbol){(uint8_t)(code_bits + value_bits), (uint8_t)(ends_block ? BLOCK_SIZE : (meaning >> 4) + 1),
-                    (uint16_t)bias};
+    symbol found = outline(table, code_bits, meaning);
+    found.bias = (uint16_t)((positive ? 0 : 1 - (1u << value_bits)) - (code << value_bits));
+    return found;
 }
 
 bool is_valid_table(const huffman_spec *spec, bool is_dc) {
@@ -35,7 +32,6 @@ static bool build_table(const huffman_spec *spec, bool is_dc, huffman_table *tab
         table->first_symbol[bits] = position;
         position += spec->counts[bits];
         if (bits < WINDOW_BITS) {
-            memset(table->code_bits + filled, bits, (size_t)spec->counts[bits] << (WINDOW_BITS - bits));
             for (uint32_t signed_code = 2 * code; signed_code < 2 * end; signed_code++) {
                 symbol entry = describe(table, bits, signed_code >> 1, signed_code & 1);
                 for (int stop = filled + (WINDOW_SIZE >> (bits + 1)); filled < stop; filled++)
@@ -45,7 +41,6 @@ static bool build_table(const huffman_spec *spec, bool is_dc, huffman_table *tab
         code = end;
     }
     memset(table->by_window + filled, 0, (size_t)(WINDOW_SIZE - filled) * sizeof(symbol));
-    memset(table->code_bits + filled, WINDOW_BITS, (size_t)(WINDOW_SIZE - filled));
     return true;
 }
 
@@ -67,6 +62,7 @@ symbol find_long_symbol(const huffman_table *table, uint64_t window) {
     int bits = WINDOW_BITS;
     for (int longer = WINDOW_BITS + 1; longer <= MAX_CODE_BITS; longer++)
         bits += window >> (64 - longer) >= table->first_code[longer];
+    while (window >> (64 - bits) < table->first_code[bits]) bits--; /* no further than 1, whose first code is 0 */
     uint32_t code = (uint32_t)(window >> (64 - bits));
     if (code - table->first_code[bits] >= table->spec->counts[bits]) return (symbol){0, 0, 0};
     return describe(table, bits, code, window >> (63 - bits) & 1);

@@ -8,6 +8,15 @@
 
 enum { WINDOW_BITS = 11, WINDOW_SIZE = 1 << WINDOW_BITS, MAX_SYMBOL_BITS = MAX_CODE_BITS + 15 };
 
+/* For the hot loops: x86-64's baseline shifts through one register only. */
+#if defined(__x86_64__) && defined(__GNUC__)
+#define WITH_FAST_SHIFTS __attribute__((target("bmi,bmi2")))
+#define HAS_FAST_SHIFTS __builtin_cpu_supports("bmi2")
+#else
+#define WITH_FAST_SHIFTS
+#define HAS_FAST_SHIFTS false
+#endif
+
 /* A code and the value that follows it. */
 typedef struct {
     _Alignas(4) uint8_t bits; /* of both; 0 for no symbol */
@@ -16,8 +25,7 @@ typedef struct {
 } symbol;
 
 typedef struct {
-    symbol by_window[WINDOW_SIZE];  /* the symbols whose code and sign fit in the window */
-    uint8_t code_bits[WINDOW_SIZE]; /* of those symbols */
+    symbol by_window[WINDOW_SIZE]; /* the symbols whose code and sign fit in WINDOW_BITS */
     uint32_t first_code[MAX_CODE_BITS + 1];
     int first_symbol[MAX_CODE_BITS + 1];
     const huffman_spec *spec;
@@ -35,7 +43,16 @@ bool is_valid_table(const huffman_spec *spec, bool is_dc);
 /* False unless all are valid. `header` must outlive them. */
 bool build_huffman_tables(const jpeg_header *header, huffman_tables *tables);
 
+/* Any symbol, slowly. */
 symbol find_long_symbol(const huffman_table *table, uint64_t window);
+
+/* A symbol of this code length, but for its bias. */
+static inline symbol outline(const huffman_table *table, int code_bits, int meaning) {
+    enum { SIXTEEN_ZEROS = 0xF0 };
+    int value_bits = meaning & 15;
+    bool ends_block = !table->is_dc && value_bits == 0 && meaning != SIXTEEN_ZEROS;
+    return (symbol){(uint8_t)(code_bits + value_bits), (uint8_t)(ends_block ? BLOCK_SIZE : (meaning >> 4) + 1), 0};
+}
 
 /* A window: at least 57 bits from `bit` on, the first one highest. Reads 8 bytes. */
 static inline uint64_t peek(const uint8_t *bytes, size_t bit) {
@@ -43,6 +60,11 @@ static inline uint64_t peek(const uint8_t *bytes, size_t bit) {
     memcpy(&word, bytes + (bit >> 3), sizeof word);
     return (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? __builtin_bswap64(word) : word) << (bit & 7);
 }
+
+/* A window whose lowest bit is set. As it is shifted left, that bit counts what has been used. */
+static inline uint64_t marked_peek(const uint8_t *bytes, size_t bit) { return peek(bytes, bit) | 1; }
+
+static inline size_t bits_used(uint64_t marked_window) { return (size_t)__builtin_ctzll(marked_window); }
 
 static inline symbol find_symbol(const huffman_table *table, uint64_t window) {
     symbol found = table->by_window[window >> (64 - WINDOW_BITS)];

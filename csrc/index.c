@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "stuffing.h"
 #include "survey.h"
 
 enum {
@@ -16,18 +15,9 @@ typedef struct {
 } cursor;
 
 /* Translates rising positions in the unstuffed scan to positions in the stored one. */
-typedef struct {
-    span rest;
-    stretch current;
-    size_t bytes_before;
-} locator;
-
-static size_t stored_bit(const jpeg_header *header, locator *self, uint32_t bit) {
-    while (bit / 8 >= self->bytes_before + self->current.data.size && self->rest.size) {
-        self->bytes_before += self->current.data.size;
-        self->current = next_stretch(&self->rest);
-    }
-    return (size_t)(self->current.data.data - header->scan.data) * 8 + (bit - self->bytes_before * 8);
+static size_t stored_bit(const gap **latest, uint32_t bit) {
+    while ((*latest)[1].byte <= bit / 8) ++*latest;
+    return bit + (size_t)(*latest)->removed * 8;
 }
 
 static uint64_t make_checkpoint(size_t bit, const int *dc) {
@@ -37,18 +27,20 @@ static uint64_t make_checkpoint(size_t bit, const int *dc) {
     return checkpoint;
 }
 
-static inline bool read_dc(const scan *source, int component, cursor *at) {
-    uint64_t window = peek(source->bytes, at->bit);
+/* Adds the difference at `bit` to the predictor. Returns the bits that it takes, or 0 if it is invalid. */
+static inline uint32_t read_dc(const scan *source, int component, uint32_t bit, int *predictor) {
+    uint64_t window = peek(source->bytes, bit);
     symbol found = find_symbol(source->tables.dc[component], window);
-    at->dc[component] += value_of(window, found.bits, found.bias);
-    at->bit += found.bits;
-    return found.bits && at->dc[component] >= -DC_OFFSET && at->dc[component] < DC_OFFSET;
+    *predictor += value_of(window, found.bits, found.bias);
+    return *predictor >= -DC_OFFSET && *predictor < DC_OFFSET ? found.bits : 0;
 }
 
 static bool walk_mcu(const scan *source, cursor *at) {
     for (int block = 0; block < source->header->blocks_in_mcu; block++) {
         int component = source->header->block_component[block];
-        if (!read_dc(source, component, at)) return false;
+        uint32_t dc_bits = read_dc(source, component, at->bit, &at->dc[component]);
+        if (!dc_bits) return false;
+        at->bit += dc_bits;
         for (int coefficient = 1; coefficient < BLOCK_SIZE;) {
             symbol found = find_symbol(source->tables.ac[component], peek(source->bytes, at->bit));
             if (!found.bits) return false;
@@ -60,23 +52,23 @@ static bool walk_mcu(const scan *source, cursor *at) {
 }
 
 static bool jump_mcu(const scan *source, const uint32_t *block_bits, cursor *at) {
-    int blocks = source->header->blocks_in_mcu;
-    for (int block = 0; block < blocks; block++) {
-        at->bit = block_bits[block];
-        if (!read_dc(source, source->header->block_component[block], at)) return false;
-    }
-    at->bit = surveyed_bit(block_bits[blocks]);
+    const jpeg_header *header = source->header;
+    for (int block = 0; block < header->luma_across * header->luma_down; block++)
+        if (!read_dc(source, 0, *block_bits++, &at->dc[0])) return false;
+    for (int chroma = 1; chroma < header->components; chroma++)
+        if (!read_dc(source, chroma, *block_bits++, &at->dc[chroma])) return false;
+    at->bit = surveyed_bit(*block_bits);
     return true;
 }
 
 static bool record_checkpoints(const scan *source, survey *hints, seek_index *index) {
     const jpeg_header *header = source->header;
-    locator stored = {header->scan, {{header->scan.data, 0}, STUFFED_BYTE}, 0};
+    const gap *latest_gap = source->gaps;
     cursor at = {0};
     uint32_t checkpoints = 0, restarts = 0;
     for (uint32_t mcu = 0; mcu < header->mcu_count; mcu++) {
         if (mcu == checkpoints * index->spacing)
-            index->checkpoints[checkpoints++] = make_checkpoint(stored_bit(header, &stored, at.bit), at.dc);
+            index->checkpoints[checkpoints++] = make_checkpoint(stored_bit(&latest_gap, at.bit), at.dc);
         if (restarts < source->restart_count && mcu == (restarts + 1) * header->restart_interval) {
             at = (cursor){.bit = (at.bit + 7) & ~7u};
             if (at.bit != source->restarts[restarts++]) return false;

@@ -9,6 +9,18 @@
 #include "loops.h"
 #include "schedule.h"
 #include "stage.h"
+#include "turns.h"
+
+static PyThreadState *release_gil(void) {
+    PyThreadState *thread = PyEval_SaveThread();
+    end_turn();
+    return thread;
+}
+
+static void take_gil(PyThreadState *thread) {
+    await_turn();
+    PyEval_RestoreThread(thread);
+}
 
 /* Files and indexes arrive as `bytes` ("y#"), which no other thread can change while the GIL is released. */
 static span span_of(const char *data, Py_ssize_t size) { return (span){(const uint8_t *)data, (size_t)size}; }
@@ -40,9 +52,9 @@ static PyObject *py_build_index(PyObject *Py_UNUSED(module), PyObject *args) {
     jpeg_header header;
     span index = {NULL, 0};
     if (!PyArg_ParseTuple(args, "y#", &data, &size)) return NULL;
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *thread = release_gil();
     if (parse_header(span_of(data, size), &header)) index = build_index(&header);
-    Py_END_ALLOW_THREADS
+    take_gil(thread);
     return take_bytes(index);
 }
 
@@ -51,9 +63,9 @@ static PyObject *py_read_file(PyObject *Py_UNUSED(module), PyObject *name) {
     if (!PyUnicode_FSConverter(name, &encoded)) return NULL;
     const char *path = PyBytes_AsString(encoded);
     span content;
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *thread = release_gil();
     content = read_file(path);
-    Py_END_ALLOW_THREADS
+    take_gil(thread);
     PyObject *result = content.data ? take_bytes(content) : PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, name);
     Py_DECREF(encoded);
     return result;
@@ -67,9 +79,9 @@ static PyObject *py_read_range(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *content = PyBytes_FromStringAndSize(NULL, size);
     if (!content) return NULL;
     char *data = PyBytes_AsString(content);
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *thread = release_gil();
     count = read_range(path, offset, (uint8_t *)data, (size_t)size);
-    Py_END_ALLOW_THREADS
+    take_gil(thread);
     if (count == size) return content;
     PyObject *result = count < 0 ? PyErr_SetFromErrnoWithFilename(PyExc_OSError, path) : PyBytes_FromStringAndSize(data, count);
     Py_DECREF(content);
@@ -129,9 +141,9 @@ static PyObject *py_stage_jpeg(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "w*Ly#y#", &memory, &at, &data, &size, &index, &index_size)) return NULL;
     if (lies_within(&memory, at, STAGING_OVERHEAD + size + index_size)) {
         /* Taking the GIL back can cost more than copying a usual file. */
-        PyThreadState *thread = size > 1 << 20 ? PyEval_SaveThread() : NULL;
+        PyThreadState *thread = size > 1 << 20 ? release_gil() : NULL;
         staging done = stage_jpeg(span_of(data, size), span_of(index, index_size), (uint8_t *)memory.buf + at);
-        if (thread) PyEval_RestoreThread(thread);
+        if (thread) take_gil(thread);
         result = done.size ? Py_BuildValue("LLL", done.size, done.file_at, done.found_size) : Py_NewRef(Py_None);
     }
     PyBuffer_Release(&memory);
@@ -176,9 +188,9 @@ static PyObject *py_run_as_loops(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "iiy#", &kernel, &blocks, &argument, &size)) return NULL;
     if (size != sizeof on) return PyErr_Format(PyExc_ValueError, "a kernel's argument has %zu bytes", sizeof on);
     memcpy(&on, argument, sizeof on);
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *thread = release_gil();
     stayed_within = run_as_loops(kernel, blocks, &on);
-    Py_END_ALLOW_THREADS
+    take_gil(thread);
     return stayed_within ? Py_NewRef(Py_None) : PyErr_Format(PyExc_IndexError, "kernel %d left its memory", kernel);
 }
 
@@ -198,9 +210,10 @@ static PyMethodDef methods[] = {
 };
 
 static int add_constants(PyObject *module) {
-    PyObject *address = PyLong_FromSize_t((size_t)cut);
-    int status = PyModule_AddObjectRef(module, "CUT_ADDRESS", address);
-    Py_XDECREF(address);
+    PyObject *addresses = Py_BuildValue("{snsnsn}", "fastvision_cut", (Py_ssize_t)cut, "fastvision_release_gil",
+                                        (Py_ssize_t)release_gil, "fastvision_take_gil", (Py_ssize_t)take_gil);
+    int status = PyModule_AddObjectRef(module, "KERNEL_SYMBOLS", addresses);
+    Py_XDECREF(addresses);
     if (status || PyModule_AddIntMacro(module, STAGING_OVERHEAD) || PyModule_AddIntMacro(module, TASK_BYTES)) return -1;
     return PyModule_AddIntConstant(module, "NODE_BYTES", sizeof(node));
 }

@@ -7,7 +7,9 @@
 static bool unstuff(scan *self, uint32_t expected_restarts) {
     span rest = self->header->scan;
     size_t size = 0;
+    gap *gaps = self->gaps;
     for (;;) {
+        *gaps++ = (gap){(uint32_t)size, (uint32_t)(self->header->scan.size - rest.size - size)};
         stretch next = next_stretch(&rest);
         memcpy(self->bytes + size, next.data.data, next.data.size);
         size += next.data.size;
@@ -17,6 +19,7 @@ static bool unstuff(scan *self, uint32_t expected_restarts) {
             return false;
         self->restarts[self->restart_count++] = (uint32_t)size * 8;
     }
+    *gaps = (gap){UINT32_MAX, 0};
     memset(self->bytes + size, 0, SCAN_PADDING);
     self->bit_count = (uint32_t)size * 8;
     return self->restart_count == expected_restarts;
@@ -27,12 +30,15 @@ scan *read_scan(const jpeg_header *header) {
     if (!header->cuttable || header->scan.size > MAX_SCAN_BYTES || header->mcu_count / 4 > header->scan.size)
         return NULL;
     uint32_t restarts = header->restart_interval ? (header->mcu_count - 1) / header->restart_interval : 0;
-    scan *self = malloc(sizeof *self + restarts * sizeof(uint32_t) + header->scan.size + SCAN_PADDING);
+    size_t most_gaps = header->scan.size / 2 + 2; /* a stretch ends with two bytes; pages that stay unused are free */
+    size_t table_bytes = restarts * sizeof(uint32_t) + most_gaps * sizeof(gap);
+    scan *self = malloc(sizeof *self + header->scan.size + SCAN_PADDING + table_bytes);
     if (!self) return NULL;
     self->header = header;
     self->restarts = (uint32_t *)(self + 1);
     self->restart_count = 0;
-    self->bytes = (uint8_t *)(self->restarts + restarts);
+    self->gaps = (gap *)(self->restarts + restarts);
+    self->bytes = (uint8_t *)(self->gaps + most_gaps);
     if (build_huffman_tables(header, &self->tables) && unstuff(self, restarts)) return self;
     free(self);
     return NULL;

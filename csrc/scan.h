@@ -11,12 +11,18 @@ enum {
     SCAN_PADDING = MAX_BLOCKS_IN_MCU * BLOCK_SIZE * MAX_SYMBOL_BITS / 8 + 16,
 };
 
+/* From this byte on, each lies `removed` bytes further on in the scan as it is stored. */
+typedef struct {
+    uint32_t byte, removed;
+} gap;
+
 typedef struct {
     const jpeg_header *header;
     uint8_t *bytes;
     uint32_t bit_count;
     uint32_t *restarts; /* the bit at which each restart interval but the first begins */
     uint32_t restart_count;
+    gap *gaps; /* rising from byte 0, and ending with one that no position reaches */
     huffman_tables tables;
 } scan;
 

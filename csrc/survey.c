@@ -3,13 +3,16 @@
 #include <stdlib.h>
 
 enum {
-    LANES = 5,
-    /* Steps between checks of a lane's position. A step is under 6 bytes, so a round stays within SCAN_PADDING. */
-    ROUND_STEPS = 32,
-    /* A step may cover several symbols, of which all but the last advance at most this far. Nearer than that to a
+    LANES = 6,
+    STEPS_PER_WINDOW = 3,
+    MAX_STEP_BITS = 63 / STEPS_PER_WINDOW, /* so that a window's mark is never shifted out */
+    /* Windows between checks of a lane's position. Each takes at most 8 bytes, so a round stays within SCAN_PADDING. */
+    ROUND_WINDOWS = 16,
+    /* A step may cover several symbols, which advance at most this far besides an end of block. Nearer than that to a
        block's end, where the block could end in mid-step, steps are single symbols. */
-    MAX_LEAD = 10,
+    MAX_LEAD = 12,
     STATES_PER_BLOCK = 2 * BLOCK_SIZE,
+    STATES = MAX_BLOCKS_IN_MCU * STATES_PER_BLOCK,
 };
 
 /* Set on an MCU's first record if its walk was not completed. */
@@ -17,26 +20,28 @@ static const uint32_t UNUSABLE = 0x80000000u;
 
 enum { FROM_DC, MANY_AC, ONE_AC, STEP_TABLES };
 
-typedef struct {
-    uint8_t bits, advance; /* no bits: a long or invalid code */
-} step;
+/* The bits that it takes, and in the high byte its advance. Zero, for a long or invalid code, stalls the lane. */
+typedef uint16_t step;
 
-/* A block of the MCU and a coefficient of it. Adding a step's advance to a state's address gives the next state:
-   those past the block's end stand for the next block's start. */
-typedef struct state {
-    const step *steps;
-    const struct state *base;
-    size_t begins_block;
-    size_t component;
-} state;
+static const step NO_STEPS[WINDOW_SIZE];
 
+/* A state is a block of the MCU and a coefficient of it, so adding a step's advance gives the next one. A lane stalls in
+   those past the block's end until its next window, which spares each step a branch. */
 typedef struct {
-    size_t bit;
-    const state *at;
-    uint32_t *record; /* where the next block's first bit goes */
+    const step *steps[STATES];
+    uint16_t resumed[STATES]; /* the state for the next window */
+    uint8_t ends_block[STATES];
+} state_table;
+
+/* The part of a lane that lives in registers. */
+typedef struct {
+    uint64_t window; /* marked, from the lane's bit on */
+    size_t state;
 } walker;
 
 typedef struct {
+    size_t bit;
+    uint32_t *record; /* where the next block's first bit goes */
     uint32_t *records, *records_end;
     uint32_t first_bit, end_bit, next_restart;
     bool finished;
@@ -48,31 +53,42 @@ struct survey {
     lane lanes[LANES];
     int reading_lane;
     size_t reading_record;
-    uint32_t discarded[ROUND_STEPS + 1];
-    state states[MAX_BLOCKS_IN_MCU * STATES_PER_BLOCK];
+    uint32_t discarded[ROUND_WINDOWS + 2];
+    state_table states;
     step steps[MAX_COMPONENTS][STEP_TABLES][WINDOW_SIZE];
     uint32_t records[];
 };
 
-static void build_steps(const huffman_table *first, const huffman_table *ac, int max_lead, step *steps) {
-    for (int window = 0; window < WINDOW_SIZE;) {
-        symbol found = first->by_window[window];
-        int bits = found.bits, advance = found.advance, seen = first->code_bits[window];
-        while (bits && bits < WINDOW_BITS && advance <= max_lead) {
-            int rest = (window << bits) & (WINDOW_SIZE - 1);
-            seen = bits + ac->code_bits[rest];
-            if (seen > WINDOW_BITS) {
-                seen = WINDOW_BITS;
-                break;
+/* For each window of `width` bits: a symbol of `table`, and what the bits after it hold if `narrower` is given. That has
+   the steps for windows of each smaller width n, from element 2^n on. */
+static void build_steps(const huffman_table *table, int width, const step *narrower, step *steps) {
+    const uint8_t *meaning = table->spec->symbols;
+    step *end = steps + (1 << width);
+    for (int code_bits = 1; code_bits <= width; code_bits++) {
+        for (int count = table->spec->counts[code_bits], span = 1 << (width - code_bits); count--; steps += span) {
+            symbol first = outline(table, code_bits, *meaning++);
+            step alone = first.bits <= MAX_STEP_BITS ? (step)(first.bits | first.advance << 8) : 0;
+            if (!narrower || first.bits >= width || first.advance > MAX_LEAD) {
+                for (int window = 0; window < span; window++) steps[window] = alone;
+                continue;
             }
-            found = ac->by_window[rest];
-            bits += found.bits;
-            advance += found.advance;
+            int period = 1 << (width - first.bits); /* the value's bits do not matter */
+            for (int window = 0; window < period; window++) {
+                step both = alone + narrower[period + window];
+                steps[window] = (both & 0xFF) <= MAX_STEP_BITS && (both >> 8) % BLOCK_SIZE <= MAX_LEAD ? both : alone;
+            }
+            for (; period < span; period *= 2) memcpy(steps + period, steps, (size_t)period * sizeof(step));
         }
-        /* Windows that differ only in bits that were not looked at share the step. */
-        for (int stop = (window | ((WINDOW_SIZE >> seen) - 1)) + 1; window < stop; window++)
-            steps[window] = (step){(uint8_t)bits, (uint8_t)advance};
     }
+    memset(steps, 0, (size_t)(end - steps) * sizeof(step));
+}
+
+static void build_step_tables(const huffman_table *dc, const huffman_table *ac, step tables[][WINDOW_SIZE]) {
+    step narrower[WINDOW_SIZE];
+    for (int width = 1; width < WINDOW_BITS; width++) build_steps(ac, width, narrower, narrower + (1 << width));
+    build_steps(dc, WINDOW_BITS, narrower, tables[FROM_DC]);
+    build_steps(ac, WINDOW_BITS, narrower, tables[MANY_AC]);
+    build_steps(ac, WINDOW_BITS, NULL, tables[ONE_AC]);
 }
 
 static void build_states(survey *self) {
@@ -83,96 +99,113 @@ static void build_states(survey *self) {
         const huffman_table *dc = source->tables.dc[component], *ac = source->tables.ac[component];
         bool shared = component > 0 && dc == source->tables.dc[component - 1] && ac == source->tables.ac[component - 1];
         owner[component] = shared ? owner[component - 1] : component;
-        if (shared) continue;
-        build_steps(dc, ac, MAX_LEAD, self->steps[component][FROM_DC]);
-        build_steps(ac, ac, MAX_LEAD, self->steps[component][MANY_AC]);
-        build_steps(ac, ac, 0, self->steps[component][ONE_AC]);
+        if (!shared) build_step_tables(dc, ac, self->steps[component]);
     }
     /* No sum leaves its block's states: it is at most 63 before a step's last symbol, which adds at most 64. */
-    for (int number = 0; number < header->blocks_in_mcu * STATES_PER_BLOCK; number++) {
-        int block = number / STATES_PER_BLOCK, coefficient = number % STATES_PER_BLOCK;
-        if (coefficient >= BLOCK_SIZE) {
-            block = block + 1 == header->blocks_in_mcu ? 0 : block + 1;
-            coefficient = 0;
-        }
-        int component = header->block_component[block];
+    for (int state = 0; state < header->blocks_in_mcu * STATES_PER_BLOCK; state++) {
+        int block = state / STATES_PER_BLOCK, coefficient = state % STATES_PER_BLOCK;
+        int next_block = block + 1 == header->blocks_in_mcu ? 0 : block + 1;
         int kind = coefficient == 0 ? FROM_DC : coefficient + MAX_LEAD < BLOCK_SIZE ? MANY_AC : ONE_AC;
-        self->states[number] = (state){self->steps[owner[component]][kind],
-                                       &self->states[block * STATES_PER_BLOCK + coefficient], coefficient == 0,
-                                       (size_t)component};
+        bool has_ended = coefficient >= BLOCK_SIZE;
+        self->states.ends_block[state] = has_ended;
+        self->states.steps[state] = has_ended ? NO_STEPS : self->steps[owner[header->block_component[block]]][kind];
+        self->states.resumed[state] = (uint16_t)(has_ended ? next_block * STATES_PER_BLOCK : state);
     }
 }
 
-/* The first record of the MCU that the walker is in. */
-static uint32_t *current_mcu(const survey *self, const lane *part, const uint32_t *next_record) {
-    uint32_t latest = (uint32_t)(next_record - part->records) - 1;
+/* The first record of the MCU that the lane is in. */
+static uint32_t *current_mcu(const survey *self, const lane *part) {
+    uint32_t latest = (uint32_t)(part->record - part->records) - 1;
     return part->records + (latest - latest % (uint32_t)self->source->header->blocks_in_mcu);
 }
 
-static walker begin_mcu(const survey *self, uint32_t *record, uint32_t bit) {
-    *record = bit;
-    return (walker){bit, self->states, record + 1};
+static walker begin_mcu(const survey *self, lane *part, uint32_t *record, uint32_t bit) {
+    part->bit = *record = bit;
+    part->record = record + 1;
+    return (walker){marked_peek(self->source->bytes, bit), 0};
 }
 
-static __attribute__((noinline)) step rare_step(survey *self, lane *part, walker now) {
+static __attribute__((noinline)) walker rare_step(survey *self, lane *part, walker now) {
     const scan *source = self->source;
-    const huffman_table *table = (now.at->begins_block ? source->tables.dc : source->tables.ac)[now.at->component];
-    symbol found = find_long_symbol(table, peek(source->bytes, now.bit));
-    if (found.bits) return (step){found.bits, found.advance};
-    if (!part->finished) *current_mcu(self, part, now.record) |= UNUSABLE;
-    return (step){1, 1};
+    const huffman_table *const *tables = now.state % STATES_PER_BLOCK ? source->tables.ac : source->tables.dc;
+    symbol found = find_long_symbol(tables[source->header->block_component[now.state / STATES_PER_BLOCK]], now.window);
+    if (!found.bits) {
+        if (!part->finished) *current_mcu(self, part) |= UNUSABLE;
+        found = (symbol){1, 1, 0};
+    }
+    return (walker){now.window << found.bits, now.state + found.advance};
 }
 
-static void walk_round(survey *self, walker *walkers) {
+static inline __attribute__((always_inline)) void walk_round(survey *self, walker *walkers) {
     const uint8_t *bytes = self->source->bytes;
-    for (int count = 0; count < ROUND_STEPS; count++) {
+    for (int count = 0; count < ROUND_WINDOWS; count++) {
+#pragma GCC unroll 32
+        for (int turn = 0; turn < STEPS_PER_WINDOW * LANES; turn++) {
+            walker *now = &walkers[turn % LANES];
+            size_t next = self->states.steps[now->state][now->window >> (64 - WINDOW_BITS)];
+            now->window <<= next & 63;
+            now->state += next >> 8;
+        }
 #pragma GCC unroll 8
         for (int number = 0; number < LANES; number++) {
             walker *now = &walkers[number];
-            const step *next = &now->at->steps[peek(bytes, now->bit) >> (64 - WINDOW_BITS)];
-            size_t bits = next->bits, advance = next->advance;
-            if (__builtin_expect(!bits, 0)) {
-                step rare = rare_step(self, &self->lanes[number], *now);
-                bits = rare.bits, advance = rare.advance;
-            }
-            now->bit += bits;
-            now->at = now->at->base + advance;
-            *now->record = (uint32_t)now->bit; /* kept only if a block begins here, which spares a branch */
-            now->record += now->at->begins_block;
+            lane *part = &self->lanes[number];
+            if (__builtin_expect(now->window & 1, 0)) *now = rare_step(self, part, *now);
+            size_t bit = part->bit += bits_used(now->window);
+            *part->record = (uint32_t)bit; /* kept only if a block begins here */
+            part->record += self->states.ends_block[now->state];
+            *now = (walker){marked_peek(bytes, bit), self->states.resumed[now->state]};
         }
     }
 }
 
-/* Between rounds: takes the walker over a restart, or ends the lane. */
-static void steer(survey *self, lane *part, walker *now) {
+/* Between rounds: takes the lane over a restart, or ends it. */
+static inline __attribute__((always_inline)) walker steer(survey *self, lane *part, walker now) {
     const scan *source = self->source;
     int blocks = source->header->blocks_in_mcu;
     if (!part->finished) {
         bool restart_ahead = part->next_restart < source->restart_count &&
                              source->restarts[part->next_restart] < part->end_bit;
         uint32_t limit = restart_ahead ? source->restarts[part->next_restart] : part->end_bit;
-        bool full = part->records_end - now->record <= blocks + ROUND_STEPS + 1;
-        if (now->bit < limit && !full) return;
+        bool full = part->records_end - part->record <= blocks + ROUND_WINDOWS + 1;
+        if (part->bit < limit && !full) return now;
 
-        uint32_t *unfinished = current_mcu(self, part, now->record);
+        uint32_t *unfinished = current_mcu(self, part);
         while (unfinished > part->records && surveyed_bit(*unfinished) > limit) unfinished -= blocks;
         *unfinished |= UNUSABLE;
-        if (restart_ahead && !full) {
-            *now = begin_mcu(self, unfinished + blocks, source->restarts[part->next_restart++]);
-            return;
-        }
+        if (restart_ahead && !full)
+            return begin_mcu(self, part, unfinished + blocks, source->restarts[part->next_restart++]);
         part->finished = true;
         part->whole_records = (size_t)(unfinished - part->records);
     }
-    *now = begin_mcu(self, self->discarded, part->first_bit); /* idles in step with the others */
+    return begin_mcu(self, part, self->discarded, part->first_bit); /* idles in step with the others */
 }
+
+static inline __attribute__((always_inline)) void walk(survey *self) {
+    walker walkers[LANES];
+    for (int number = 0; number < LANES; number++) {
+        lane *part = &self->lanes[number];
+        walkers[number] = begin_mcu(self, part, part->records, part->first_bit);
+    }
+    for (bool finished = false; !finished;) {
+        walk_round(self, walkers);
+        finished = true;
+#pragma GCC unroll 8
+        for (int number = 0; number < LANES; number++) {
+            walkers[number] = steer(self, &self->lanes[number], walkers[number]);
+            finished &= self->lanes[number].finished;
+        }
+    }
+}
+
+static WITH_FAST_SHIFTS void walk_faster(survey *self) { walk(self); }
 
 survey *survey_scan(const scan *source) {
     const jpeg_header *header = source->header;
     uint32_t lane_bits = source->bit_count / LANES;
     /* A block takes at least two bits. A lane that runs out of room ends early. */
     size_t blocks = (size_t)header->mcu_count * (size_t)header->blocks_in_mcu;
-    size_t room = (blocks < lane_bits / 2 ? blocks : lane_bits / 2) + 2 * (MAX_BLOCKS_IN_MCU + ROUND_STEPS);
+    size_t room = (blocks < lane_bits / 2 ? blocks : lane_bits / 2) + 2 * (MAX_BLOCKS_IN_MCU + ROUND_WINDOWS);
     survey *self = malloc(sizeof *self + LANES * room * sizeof(uint32_t));
     if (!self) return NULL;
     self->source = source;
@@ -180,22 +213,15 @@ survey *survey_scan(const scan *source) {
     self->reading_record = 0;
     build_states(self);
 
-    walker walkers[LANES];
     uint32_t restart = 0;
     for (uint32_t number = 0; number < LANES; number++) {
         uint32_t *records = self->records + number * room, first_bit = number * lane_bits;
         while (restart < source->restart_count && source->restarts[restart] <= first_bit) restart++;
-        self->lanes[number] = (lane){records, records + room, first_bit, first_bit + lane_bits, restart, false, 0};
-        walkers[number] = begin_mcu(self, records, first_bit);
+        self->lanes[number] = (lane){.records = records, .records_end = records + room, .first_bit = first_bit,
+                                     .end_bit = first_bit + lane_bits, .next_restart = restart};
     }
-    for (bool finished = false; !finished;) {
-        walk_round(self, walkers);
-        finished = true;
-        for (int number = 0; number < LANES; number++) {
-            steer(self, &self->lanes[number], &walkers[number]);
-            finished &= self->lanes[number].finished;
-        }
-    }
+    if (HAS_FAST_SHIFTS) walk_faster(self);
+    else walk(self);
     return self;
 }
 

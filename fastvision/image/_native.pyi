@@ -1,6 +1,6 @@
 from mmap import mmap
 
-CUT_ADDRESS: int  # of `cut` in csrc/cut.h
+KERNEL_SYMBOLS: dict[str, int]  # the addresses of the functions that kernels call
 NODE_BYTES: int
 STAGING_OVERHEAD: int  # what `stage_jpeg` needs beside the file and its index
 TASK_BYTES: int

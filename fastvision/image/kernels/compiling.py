@@ -23,12 +23,17 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
+from fastvision.image import _native
 from fastvision.image.kernels import storage
 
 # A kernel holds the code of its parts, so it depends on every file here.
 _SOURCES = xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_GIL_FUNCTIONS = {"PyEval_SaveThread": "fastvision_release_gil", "PyEval_RestoreThread": "fastvision_take_gil"}
 _kernels: list["Kernel"] = []
+
+for _name, _address in _native.KERNEL_SYMBOLS.items():
+    binding.add_symbol(_name, _address)
 
 
 class _Stored(NullCache):
@@ -59,7 +64,7 @@ class Kernel:
         functools.update_wrapper(self, function)
         self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         self._argument_types = argument_types
-        self._dispatcher = numba.njit(nogil=nogil, **_OPTIONS)(function)
+        self._dispatcher = numba.njit(nogil=nogil, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
         self._is_ready = False
         _kernels.append(self)
 
@@ -143,6 +148,23 @@ def kernel(*argument_types: Any, nogil: bool = True) -> Callable[[Callable[..., 
         nogil: Whether a call lets other threads run. That costs more than a kernel of a microsecond gains.
     """
     return lambda function: Kernel(function, argument_types, nogil)
+
+
+class _KernelLibrary(JITCodeLibrary):
+    """Its calls take the GIL back in turns; csrc/turns.h says why."""
+
+    def add_llvm_module(self, ll_module: Any) -> None:
+        for function in ll_module.functions:
+            if function.name in _GIL_FUNCTIONS:
+                function.name = _GIL_FUNCTIONS[function.name]
+        super().add_llvm_module(ll_module)
+
+
+class _KernelCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> CompileResult:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
 
 
 class _PartLibrary(JITCodeLibrary):

@@ -7,10 +7,8 @@ much time as a stage.
 from typing import Any
 
 import numpy as np
-from llvmlite import binding
 from numba import intp, typeof, types, uint8
 
-from fastvision.image import _native
 from fastvision.image.kernels import reconstruct
 from fastvision.image.kernels.common import Pixels, round_up
 from fastvision.image.kernels.compiling import inlined, kernel
@@ -23,7 +21,6 @@ _BAND_BLOCKS = 2560  # cut at a time, so that their coefficients stay in the cac
 _MIN_BAND_ROWS = 8  # the cut decodes several rows at once
 _BYTES = typeof(b"")
 
-binding.add_symbol("fastvision_cut", _native.CUT_ADDRESS)
 _cut: Any = types.ExternalFunction("fastvision_cut", uint8(*[types.voidptr, intp] * 3, *[intp] * 4))
 
 
