@@ -46,6 +46,7 @@ typedef struct {
     mcu_box box;
     int16_t *coefficients;
     uint32_t next_row;
+    size_t longest_row; /* in stored bytes */
     int busy_lanes;
     bool failed;
     lane lanes[LANES];
@@ -72,30 +73,52 @@ static void build_states(cutter *self) {
     }
 }
 
-/* The stored bytes between the checkpoints around a row of the box; none if those make no sense. */
-static span row_bytes(const jpeg_header *header, const seek_index *index, mcu_box box, uint32_t row) {
-    uint32_t start = row * header->mcus_across;
-    uint32_t before = (start + box.left) / index->spacing, after = (start + box.right - 1) / index->spacing + 1;
+/* The stored bytes between the checkpoints around these MCUs; none if those make no sense. */
+static span bytes_of(const jpeg_header *header, const seek_index *index, uint32_t first_mcu, uint32_t end_mcu) {
+    uint32_t before = first_mcu / index->spacing, after = (end_mcu - 1) / index->spacing + 1;
     size_t first = checkpoint_bit(index->checkpoints[before]) / 8, end = header->scan.size;
     /* Two more: the byte that the next MCU may share, and its stuffed zero. */
     if (after < checkpoint_count(header, index->spacing)) end = checkpoint_bit(index->checkpoints[after]) / 8 + 2;
     return first < end && end <= header->scan.size ? (span){header->scan.data + first, end - first} : (span){NULL, 0};
 }
 
-static bool begin_row(cutter *self, lane *own, size_t *bit) {
-    const jpeg_header *header = self->header;
-    uint32_t row = self->next_row++, interval = header->restart_interval;
+/* Gives the lane the next row. False if there is none. */
+static bool take_row(cutter *self, lane *own) {
+    if (self->next_row == self->box.bottom) return false;
+    uint32_t row = self->next_row++;
+    own->first_wanted = row * self->header->mcus_across + self->box.left;
+    own->end = row * self->header->mcus_across + self->box.right;
+    own->first_output = (size_t)(row - self->box.top) * (self->box.right - self->box.left);
+    return true;
+}
+
+/* Gives the lane half of what the busiest one has left, from a checkpoint on. False if that is too little. */
+static bool take_half(cutter *self, lane *own) {
+    lane *busiest = own;
+    for (lane *other = self->lanes; other < self->lanes + LANES; other++)
+        if (other->end - other->mcu > busiest->end - busiest->mcu) busiest = other;
+    uint32_t spacing = self->index->spacing, middle = (busiest->mcu + busiest->end + spacing) / 2 / spacing * spacing;
+    if (middle <= busiest->mcu || middle <= busiest->first_wanted || middle >= busiest->end) return false;
+    own->first_wanted = middle;
+    own->end = busiest->end;
+    own->first_output = busiest->first_output + (middle - busiest->first_wanted);
+    busiest->end = middle;
+    return true;
+}
+
+/* Goes to the checkpoint before the lane's first MCU. */
+static bool seek(cutter *self, lane *own, size_t *bit) {
+    uint32_t interval = self->header->restart_interval;
+    span rest = bytes_of(self->header, self->index, own->first_wanted, own->end);
+    if (rest.size > self->longest_row) return false; /* only if the checkpoints do not rise */
     size_t end = own->first_byte;
-    for (span rest = row_bytes(header, self->index, self->box, row); rest.size;) {
+    while (rest.size) {
         stretch next = next_stretch(&rest);
         memcpy(self->bytes + end, next.data.data, next.data.size);
         end += next.data.size;
         if (next.ending == EOI) break;
     }
     own->end_bit = end * 8;
-    own->first_wanted = row * header->mcus_across + self->box.left;
-    own->end = row * header->mcus_across + self->box.right;
-    own->first_output = (size_t)(row - self->box.top) * (self->box.right - self->box.left);
     own->mcu = own->first_wanted - own->first_wanted % self->index->spacing;
     own->next_restart = interval ? (own->mcu + interval - 1) / interval * interval : UINT32_MAX;
     uint64_t checkpoint = self->index->checkpoints[own->mcu / self->index->spacing];
@@ -105,12 +128,12 @@ static bool begin_row(cutter *self, lane *own, size_t *bit) {
     return end > own->first_byte;
 }
 
-/* Starts the lane's MCU, or the next row if its own is done. With none left, it decodes anything until all are done. */
+/* Starts the lane's MCU, or more work if its own is done. With none left, it decodes anything until all are done. */
 static inline reader begin_mcu(cutter *self, lane *own, size_t bit) {
     if (own->mcu == own->end && !own->idle) {
-        own->idle = self->next_row == self->box.bottom;
+        own->idle = !take_row(self, own) && !take_half(self, own);
         if (own->idle) self->busy_lanes--;
-        else if (!begin_row(self, own, &bit)) self->failed = true;
+        else if (!seek(self, own, &bit)) self->failed = true;
     }
     if (own->idle) return (reader){own->first_byte * 8, self->states, self->discarded};
     if (own->mcu == own->next_restart) {
@@ -183,7 +206,8 @@ static size_t cut_size(const jpeg_header *header, mcu_box box) {
 static bool cut_box(const jpeg_header *header, const seek_index *index, mcu_box box, int16_t *coefficients) {
     size_t longest = 0;
     for (uint32_t row = box.top; row < box.bottom; row++) {
-        size_t size = row_bytes(header, index, box, row).size;
+        uint32_t start = row * header->mcus_across;
+        size_t size = bytes_of(header, index, start + box.left, start + box.right).size;
         if (size > longest) longest = size;
     }
     size_t room = longest + SCAN_PADDING;
@@ -194,6 +218,7 @@ static bool cut_box(const jpeg_header *header, const seek_index *index, mcu_box 
     self->box = box;
     self->coefficients = coefficients;
     self->next_row = box.top;
+    self->longest_row = longest;
     self->busy_lanes = LANES;
     self->failed = !build_huffman_tables(header, &self->tables);
     if (!self->failed) {

@@ -33,14 +33,9 @@ typedef struct {
     uint8_t ends_block[STATES];
 } state_table;
 
-/* The part of a lane that lives in registers. */
 typedef struct {
-    uint64_t window; /* marked, from the lane's bit on */
-    size_t state;
-} walker;
-
-typedef struct {
-    size_t bit;
+    size_t bit, state;
+    bool is_stuck;    /* its last window took no bits */
     uint32_t *record; /* where the next block's first bit goes */
     uint32_t *records, *records_end;
     uint32_t first_bit, end_bit, next_restart;
@@ -119,48 +114,63 @@ static uint32_t *current_mcu(const survey *self, const lane *part) {
     return part->records + (latest - latest % (uint32_t)self->source->header->blocks_in_mcu);
 }
 
-static walker begin_mcu(const survey *self, lane *part, uint32_t *record, uint32_t bit) {
+static void begin_mcu(lane *part, uint32_t *record, uint32_t bit) {
     part->bit = *record = bit;
     part->record = record + 1;
-    return (walker){marked_peek(self->source->bytes, bit), 0};
+    part->state = 0;
 }
 
-static __attribute__((noinline)) walker rare_step(survey *self, lane *part, walker now) {
+static inline void end_window(const survey *self, lane *part, size_t bits, size_t state) {
+    part->bit += bits;
+    *part->record = (uint32_t)part->bit; /* kept only if a block begins here */
+    part->record += self->states.ends_block[state];
+    part->state = self->states.resumed[state];
+}
+
+static void long_step(survey *self, lane *part) {
     const scan *source = self->source;
-    const huffman_table *const *tables = now.state % STATES_PER_BLOCK ? source->tables.ac : source->tables.dc;
-    symbol found = find_long_symbol(tables[source->header->block_component[now.state / STATES_PER_BLOCK]], now.window);
+    const huffman_table *const *tables = part->state % STATES_PER_BLOCK ? source->tables.ac : source->tables.dc;
+    int component = source->header->block_component[part->state / STATES_PER_BLOCK];
+    symbol found = find_long_symbol(tables[component], peek(source->bytes, part->bit));
     if (!found.bits) {
         if (!part->finished) *current_mcu(self, part) |= UNUSABLE;
         found = (symbol){1, 1, 0};
     }
-    return (walker){now.window << found.bits, now.state + found.advance};
+    end_window(self, part, found.bits, part->state + found.advance);
 }
 
-static inline __attribute__((always_inline)) void walk_round(survey *self, walker *walkers) {
+static inline __attribute__((always_inline)) void walk_round(survey *self) {
     const uint8_t *bytes = self->source->bytes;
     for (int count = 0; count < ROUND_WINDOWS; count++) {
-#pragma GCC unroll 32
-        for (int turn = 0; turn < STEPS_PER_WINDOW * LANES; turn++) {
-            walker *now = &walkers[turn % LANES];
-            size_t next = self->states.steps[now->state][now->window >> (64 - WINDOW_BITS)];
-            now->window <<= next & 63;
-            now->state += next >> 8;
-        }
+        uint64_t windows[LANES];
+        size_t states[LANES];
 #pragma GCC unroll 8
         for (int number = 0; number < LANES; number++) {
-            walker *now = &walkers[number];
-            lane *part = &self->lanes[number];
-            if (__builtin_expect(now->window & 1, 0)) *now = rare_step(self, part, *now);
-            size_t bit = part->bit += bits_used(now->window);
-            *part->record = (uint32_t)bit; /* kept only if a block begins here */
-            part->record += self->states.ends_block[now->state];
-            *now = (walker){marked_peek(bytes, bit), self->states.resumed[now->state]};
+            windows[number] = marked_peek(bytes, self->lanes[number].bit);
+            states[number] = self->lanes[number].state;
         }
+#pragma GCC unroll 32
+        for (int turn = 0; turn < STEPS_PER_WINDOW * LANES; turn++) {
+            size_t next = self->states.steps[states[turn % LANES]][windows[turn % LANES] >> (64 - WINDOW_BITS)];
+            windows[turn % LANES] <<= next & 63;
+            states[turn % LANES] += next >> 8;
+        }
+        bool any_stuck = false;
+#pragma GCC unroll 8
+        for (int number = 0; number < LANES; number++) {
+            any_stuck |= self->lanes[number].is_stuck = windows[number] & 1;
+            end_window(self, &self->lanes[number], bits_used(windows[number]), states[number]);
+        }
+        if (__builtin_expect(any_stuck, 0))
+            for (int number = 0; number < LANES; number++)
+                if (self->lanes[number].is_stuck) long_step(self, &self->lanes[number]);
     }
 }
 
+static WITH_FAST_SHIFTS void walk_round_faster(survey *self) { walk_round(self); }
+
 /* Between rounds: takes the lane over a restart, or ends it. */
-static inline __attribute__((always_inline)) walker steer(survey *self, lane *part, walker now) {
+static void steer(survey *self, lane *part) {
     const scan *source = self->source;
     int blocks = source->header->blocks_in_mcu;
     if (!part->finished) {
@@ -168,37 +178,20 @@ static inline __attribute__((always_inline)) walker steer(survey *self, lane *pa
                              source->restarts[part->next_restart] < part->end_bit;
         uint32_t limit = restart_ahead ? source->restarts[part->next_restart] : part->end_bit;
         bool full = part->records_end - part->record <= blocks + ROUND_WINDOWS + 1;
-        if (part->bit < limit && !full) return now;
+        if (part->bit < limit && !full) return;
 
         uint32_t *unfinished = current_mcu(self, part);
         while (unfinished > part->records && surveyed_bit(*unfinished) > limit) unfinished -= blocks;
         *unfinished |= UNUSABLE;
-        if (restart_ahead && !full)
-            return begin_mcu(self, part, unfinished + blocks, source->restarts[part->next_restart++]);
+        if (restart_ahead && !full) {
+            begin_mcu(part, unfinished + blocks, source->restarts[part->next_restart++]);
+            return;
+        }
         part->finished = true;
         part->whole_records = (size_t)(unfinished - part->records);
     }
-    return begin_mcu(self, part, self->discarded, part->first_bit); /* idles in step with the others */
+    begin_mcu(part, self->discarded, part->first_bit); /* idles in step with the others */
 }
-
-static inline __attribute__((always_inline)) void walk(survey *self) {
-    walker walkers[LANES];
-    for (int number = 0; number < LANES; number++) {
-        lane *part = &self->lanes[number];
-        walkers[number] = begin_mcu(self, part, part->records, part->first_bit);
-    }
-    for (bool finished = false; !finished;) {
-        walk_round(self, walkers);
-        finished = true;
-#pragma GCC unroll 8
-        for (int number = 0; number < LANES; number++) {
-            walkers[number] = steer(self, &self->lanes[number], walkers[number]);
-            finished &= self->lanes[number].finished;
-        }
-    }
-}
-
-static WITH_FAST_SHIFTS void walk_faster(survey *self) { walk(self); }
 
 survey *survey_scan(const scan *source) {
     const jpeg_header *header = source->header;
@@ -219,9 +212,17 @@ survey *survey_scan(const scan *source) {
         while (restart < source->restart_count && source->restarts[restart] <= first_bit) restart++;
         self->lanes[number] = (lane){.records = records, .records_end = records + room, .first_bit = first_bit,
                                      .end_bit = first_bit + lane_bits, .next_restart = restart};
+        begin_mcu(&self->lanes[number], records, first_bit);
     }
-    if (HAS_FAST_SHIFTS) walk_faster(self);
-    else walk(self);
+    for (bool finished = false; !finished;) {
+        if (HAS_FAST_SHIFTS) walk_round_faster(self);
+        else walk_round(self);
+        finished = true;
+        for (int number = 0; number < LANES; number++) {
+            steer(self, &self->lanes[number]);
+            finished &= self->lanes[number].finished;
+        }
+    }
     return self;
 }
 
