@@ -6,6 +6,7 @@ import numpy as np
 from numba import float32, float64, int32, intp, types, uint8, uint32
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import empty, zeros
 from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Floats, Pixels, at_least, blend, with_slack
 from fastvision.image.kernels.compiling import helper, inlined, kernel
 
@@ -20,7 +21,7 @@ def gaussian_weights(size: int, sigma: float) -> Floats:
 
     The far ones are left out, which together move no 8-bit result by more than a hundredth of a level.
     """
-    weights = np.empty(int(min(size // 2, 4.2 * sigma + 0.5)) + 1, np.float32)
+    weights = empty(int(min(size // 2, 4.2 * sigma + 0.5)) + 1, np.float32)
     total = -1.0
     for distance in range(len(weights)):
         weights[distance] = np.exp(-0.5 * (distance / sigma) ** 2)
@@ -76,8 +77,8 @@ def _separable(finish: Any, reflect: bool) -> Any:
         source = at_least(values, 1, _LANES)
         row_size, stride = source.shape[1] * channels, source.strides[0] // source.itemsize
         margin = (len(across) - 1) * channels
-        row = np.zeros(row_size + 2 * margin + _LANES, across.dtype)
-        starts = np.empty(2 * len(down), np.intp)
+        row = zeros(row_size + 2 * margin + _LANES, across.dtype)
+        starts = empty(2 * len(down), np.intp)
         out = with_slack(height, width, channels, values.dtype)
         for y in range(height):
             for distance in range(len(down)):
@@ -155,7 +156,7 @@ def sharpen(pixels: Pixels, factor: float, maths: int) -> Pixels:
     source = at_least(pixels, 1, _LANES)
     row_bytes, stride = source.shape[1] * channels, source.strides[0]
     size = row_bytes + 2 * _LANES
-    middles, columns, smooth = np.zeros(size, np.float32), np.zeros(size, np.float32), np.zeros(size, np.float32)
+    middles, columns, smooth = zeros(size, np.float32), zeros(size, np.float32), zeros(size, np.float32)
     out = with_slack(height, width, channels, np.uint8)
     for y in range(height):
         is_inner = 0 < y < height - 1

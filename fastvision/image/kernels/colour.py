@@ -10,6 +10,7 @@ from numba import float32, float64, int32, intp, types, uint8
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import zeros
 from fastvision.image.kernels.common import PILLOW, PIXELS, Floats, Pixels, at_least, blend, round_up, with_slack
 from fastvision.image.kernels.compiling import helper, inlined, kernel
 
@@ -56,7 +57,7 @@ def _grey(red: Any, green: Any, blue: Any, maths: int) -> Any:
 def _mean_grey(source: Pixels, width: int, maths: int) -> float:
     """`source` may be wider than `width`, if the rest is black."""
     padded_width, total = source.shape[1], 0.0
-    sums = np.zeros(round_up(padded_width, _LANES) + _LANES, np.int32)
+    sums = zeros(round_up(padded_width, _LANES) + _LANES, np.int32)
     for y in range(len(source)):
         for step in range(0, padded_width, _LANES):
             red, green, blue = _read(source, y, min(step, padded_width - _LANES))
@@ -144,7 +145,7 @@ def adjust(pixels: Pixels, adjustments: NDArray[np.float64], channels: int, math
     source = at_least(pixels, 1, _LANES * pixels.shape[2])
     has_contrast = len(adjustments) > 0 and adjustments[0] == CONTRAST
     mean = np.float32(_mean_grey(source, width, maths) if has_contrast else 0)
-    planes = np.zeros((3, round_up(width, _LANES)), np.float32)
+    planes = zeros((3, round_up(width, _LANES)), np.float32)
     out = with_slack(height, width, channels, np.uint8)
     for y in range(height):
         for step in range(0, width, _LANES):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import empty, zeros
 from fastvision.image.kernels.compiling import helper, inlined
 
 # Height x width x channels (1 or 3). Each row's bytes are adjacent; the rows may lie at any stride.
@@ -53,7 +54,7 @@ def with_slack(height: int, width: int, channels: int, dtype: Any) -> Any:
     Its rows may be written in whole vectors, from the top down: each spills into the next.
     """
     size = height * width * channels
-    return np.empty(size + 64, dtype)[:size].reshape((height, width, channels))
+    return empty(size + 64, dtype)[:size].reshape((height, width, channels))
 
 
 @helper
@@ -62,7 +63,7 @@ def at_least(pixels: Pixels, rows: int, row_bytes: int) -> Pixels:
     height, width, channels = pixels.shape
     if height >= rows and width * channels >= row_bytes:
         return pixels
-    padded = np.zeros((max(height, rows), max(width, (row_bytes - 1) // channels + 1), channels), pixels.dtype)
+    padded = zeros((max(height, rows), max(width, (row_bytes - 1) // channels + 1), channels), pixels.dtype)
     for y in range(height):
         for x in range(width):
             for channel in range(channels):

@@ -6,10 +6,12 @@ This file holds every use of Numba's private names.
 # ruff: noqa: SLF001
 
 import functools
+import gc
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +51,18 @@ class _Stored(NullCache):
     def save_overload(self, sig: Any, cres: CompileResult) -> None:
         if not cres.library.has_dynamic_globals:  # addresses that hold in this process only
             self.content = serialize.dumps(cres._reduce())
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes so many objects that it would set off several, each through all of torch's objects too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Kernel:
@@ -128,7 +142,9 @@ class Kernel:
     def _compile(self, announces: bool) -> None:
         if announces:
             storage.announce()
-        if content := self._build(None):
+        with _without_collections():
+            content = self._build(None)
+        if content:
             storage.write(self._file_name, content)
 
     def _build(self, content: bytes | None) -> bytes | None:
@@ -172,6 +188,9 @@ class _PartLibrary(JITCodeLibrary):
 
     _final_module: Any
 
+    def _optimize_functions(self, ll_module: Any) -> None:
+        pass
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -192,8 +211,10 @@ class _PartCompiler(Compiler):
 
 
 def _part(function: Callable[..., Any], is_inlined: bool) -> Any:
-    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined}
+    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined, "_nrt": not is_inlined}
     dispatcher = numba.njit(pipeline_class=_PartCompiler, **options)(function)
+    template_for = dispatcher.get_call_template  # which would compile it again for each constant argument
+    dispatcher.get_call_template = lambda args, options: template_for(tuple(map(numba.types.unliteral, args)), options)
     # Kernels find the compiled form through its type, which holds it only weakly. Python calls the plain function.
     vars(function).update(_numba_type_=numba.typeof(dispatcher), dispatcher=dispatcher)
     return function
@@ -205,7 +226,10 @@ def helper(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A decorator for a function whose code is copied into the kernels that call it."""
+    """A decorator for a function whose code is copied into the kernels that call it.
+
+    It counts no references, so it cannot make or return an array.
+    """
     return _part(function, is_inlined=True)
 
 

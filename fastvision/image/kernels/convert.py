@@ -6,6 +6,7 @@ import numpy as np
 from numba import boolean, float32, types
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import empty
 from fastvision.image.kernels.common import PIXELS, Floats, Pixels
 from fastvision.image.kernels.compiling import inlined, kernel
 
@@ -96,7 +97,7 @@ def to_float_pixels(pixels: Pixels, mean: Floats, std: Floats, out: Floats, read
     factors = _factors(multiplies)
     streaming = read_later and out.ctypes.data % 64 == 0 and row_size % _LANES == 0
     # A vector that starts at channel c finds its lanes' statistics from element c on.
-    means, stds = np.empty(_LANES + channels, np.float32), np.empty(_LANES + channels, np.float32)
+    means, stds = empty(_LANES + channels, np.float32), empty(_LANES + channels, np.float32)
     for lane in range(len(means)):
         means[lane], stds[lane] = mean[lane % channels], std[lane % channels]
     for y in range(height):

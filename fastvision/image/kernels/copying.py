@@ -3,10 +3,10 @@
 from numba import float32, types
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import LINE_BYTES
 from fastvision.image.kernels.common import Floats
 from fastvision.image.kernels.compiling import kernel
 
-LINE_BYTES = 64
 _LANES = LINE_BYTES // 4
 
 

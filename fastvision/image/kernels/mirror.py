@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import empty
 from fastvision.image.kernels.common import PIXELS, Pixels
 from fastvision.image.kernels.compiling import kernel
 
@@ -13,7 +14,7 @@ _LANES = 48  # whole pixels, grey or RGB
 def mirror(pixels: Pixels) -> Pixels:
     """The pixels with each row reversed."""
     height, width, channels = pixels.shape
-    out = np.empty((height, width, channels), np.uint8)
+    out = empty((height, width, channels), np.uint8)
     row_bytes = width * channels
     for y in range(height):
         if row_bytes < _LANES:

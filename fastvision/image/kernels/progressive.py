@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 
+from fastvision.image.kernels.allocation import zeros
 from fastvision.image.kernels.compiling import helper, inlined, kernel
 
 _BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
@@ -63,16 +64,16 @@ def _first_ac(data: Any, position: int, table: Any, block: Any, first: int, last
 
 
 @helper
-def _correct(data: Any, position: int, block: Any, index: int, last: int, zeros: int, shift: int) -> tuple[int, int]:
-    """Adds a bit to each coefficient that is not zero, past `zeros` that are. Returns the index of the next zero."""
+def _correct(data: Any, position: int, block: Any, index: int, last: int, skipped: int, shift: int) -> tuple[int, int]:
+    """Adds a bit to each coefficient that is not zero, past `skipped` that are. Returns the index of the next zero."""
     while index <= last:
         if block[index]:
             bit, position = _bits(data, position, 1)
             block[index] += (bit if block[index] > 0 else -bit) << shift
-        elif zeros == 0:
+        elif skipped == 0:
             break
         else:
-            zeros -= 1
+            skipped -= 1
         index += 1
     return index, position
 
@@ -110,7 +111,7 @@ def read_scan(
         progression: The first and last coefficient, at most 63; the previous scan's shift; and this one's.
     """
     first, last, previous_shift, shift = progression
-    predictions = np.zeros(len(tables), np.intp)
+    predictions = zeros(len(tables), np.intp)
     position: _Word = np.intp(0)
     ended_blocks: _Word = np.intp(0)
     for number in range(len(blocks)):
@@ -160,12 +161,12 @@ def write_scan(coefficients: Any, codes: Any, components: Any) -> Any:
         codes: For each component a row for DC and one for AC, of a code's length << 16 | its bits, by symbol.
         components: For each block of an MCU, its component.
     """
-    output = np.zeros(1 << 16, np.uint8)
+    output = zeros(1 << 16, np.uint8)
     position: _Word = np.intp(0)
-    predictions = np.zeros(len(codes), np.intp)
+    predictions = zeros(len(codes), np.intp)
     for number in range(len(coefficients)):
         if (position >> 3) + 2 * _MAX_BLOCK_BYTES > len(output):
-            longer = np.zeros(2 * len(output), np.uint8)
+            longer = zeros(2 * len(output), np.uint8)
             for at in range(len(output)):
                 longer[at] = output[at]
             output = longer

@@ -6,16 +6,18 @@ In between, samples are kept as *strips*: [block of the MCU, row of the block, 8
 from typing import Any
 
 import numpy as np
-from numba import int32
+from numba import int16, int32, int64, uint8, uint16, uint32
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
-from fastvision.image.kernels.common import Pixels, clipped, levels
+from fastvision.image.kernels.allocation import empty, zeros
+from fastvision.image.kernels.common import Pixels, clipped
 from fastvision.image.kernels.compiling import helper, inlined
 
 GROUP_MCUS = 16  # as in csrc/cut.h
 BLOCK_STRIDE = 64 * GROUP_MCUS
-_LANES = 16
+RGB_LANES = 32
+_HALF_LANES = RGB_LANES // 2
 
 # libjpeg-turbo computes parts of the transform in 16 bits. Below this sum of a column's magnitudes they cannot
 # overflow; blocks that come from 8-bit samples stay under 2,897 before quantisation.
@@ -79,12 +81,19 @@ def _transform_columns(coefficients: Any, start: int, quantisers: Any, table: in
 
 
 @inlined
-def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
-    return clipped(a >> 18) | (clipped(b >> 18) << 8) | (clipped(c >> 18) << 16) | (clipped(d >> 18) << 24)
+def _two_samples(low: Any, high: Any) -> Any:
+    """In the halves of each lane, where one instruction serves both."""
+    tops = simd.reinterpret(simd.reinterpret(low, uint32) >> 16, int32) | high & -(1 << 16)
+    return clipped(simd.reinterpret(tops, int16) >> 2)
 
 
 @inlined
-def _transform_rows(work: Any, words: Any, start: int, stride: int) -> None:
+def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
+    return simd.reinterpret(_two_samples(a, c) | _two_samples(b, d) << 8, int32)
+
+
+@inlined
+def _transform_rows(work: Any, strips: Any, start: int, stride: int) -> None:
     for row in range(8):
         at = 8 * row * GROUP_MCUS
         y = _transform(
@@ -99,7 +108,7 @@ def _transform_rows(work: Any, words: Any, start: int, stride: int) -> None:
             (128 << 18) + (1 << 17),
         )
         halves = _four_samples(y[0], y[1], y[2], y[3]), _four_samples(y[4], y[5], y[6], y[7])
-        simd.store(words, start + row * stride, simd.interleave(halves))
+        simd.store(strips, start + row * stride, simd.reinterpret(simd.interleave(halves), uint8))
 
 
 @helper
@@ -114,83 +123,95 @@ def inverse_dct(coefficients: NDArray[np.int16], quantisers: Any, first_mcu: int
         strips: Get the samples.
     """
     blocks = len(strips)
-    words = strips.view(np.int32)
-    stride = words.shape[2]
-    work = np.empty(BLOCK_STRIDE + _LANES, np.int32)
-    work = work[(-work.ctypes.data & 63) // 4 :]
+    stride = strips.shape[2]
+    work = empty(BLOCK_STRIDE, np.int32)
     out_of_range = False
     for mcu in range(0, mcus, GROUP_MCUS):
         for block in range(blocks):
             component = max(block - blocks + 3, 0) if blocks > 1 else 0
             start = (mcu // GROUP_MCUS * blocks + block) * BLOCK_STRIDE
             out_of_range |= _transform_columns(coefficients, start, quantisers, 64 * component, work)
-            _transform_rows(work, words, 8 * block * stride + 2 * (first_mcu + mcu), stride)
+            _transform_rows(work, strips, 8 * (block * stride + first_mcu + mcu), stride)
     return not out_of_range
 
 
 @inlined
 def _samples(strips: Any, at: int) -> Any:
-    return simd.convert(simd.load(strips, at, _LANES), int32)
+    return simd.convert(simd.load(strips, at, RGB_LANES), int16)
+
+
+@inlined
+def _high_half(values: Any, factor: int) -> Any:
+    """Of the product. In this form it takes one 16-bit multiplication."""
+    return simd.convert(simd.convert(values, int32) * np.int16(factor) >> 16, int16)
 
 
 @inlined
 def _store_rgb(out: Pixels, at: int, luma: Any, blue: Any, red: Any) -> None:
-    base, blue, red = (luma << 16) + (1 << 15), blue - 128, red - 128
-    channels = base + red * 91881, base - blue * 22554 - red * 46802, base + blue * 116130
-    simd.store(
-        out, at, simd.interleave((levels(channels[0] >> 16), levels(channels[1] >> 16), levels(channels[2] >> 16)))
-    )
+    """libjpeg's factors are 91881, -22554, -46802 and 116130, over 65536. Their whole parts are added separately."""
+    blue, red = blue - 128, red - 128
+    reds = luma + red + (_high_half(red + red, 26345) + 1 >> 1)
+    blues = luma + blue + blue + (_high_half(blue + blue, -14942) + 1 >> 1)
+    # Both factors are even, so half of each product's low half is exact, and their sum fits.
+    low_halves = (simd.reinterpret(red * 18734, uint16) >> 1) + (simd.reinterpret(blue * -22554, uint16) >> 1)
+    carry = simd.reinterpret((low_halves >> 14) + 1 >> 1, int16)
+    greens = luma - red + _high_half(red, 18734) + _high_half(blue, -22554) + carry
+    pairs = simd.interleave((clipped(reds) | clipped(greens) << 8, clipped(blues)))
+    simd.store(out, at, simd.first_three_of_four(simd.reinterpret(pairs, uint8)))
 
 
 @inlined
 def _row_start(strips: Any, block: int, blocks_down: int, row: int, columns: int) -> int:
-    """Of a component's row; its blocks in an MCU are a square, starting at `block`."""
-    block += row // 8 % blocks_down * blocks_down
-    return (8 * block + row % 8) * strips.shape[2] + row // (8 * blocks_down) * columns * 8
+    """Of a component's row; its blocks in an MCU are a square of one or four, starting at `block`."""
+    block += (row >> 3 & blocks_down - 1) * blocks_down
+    return (8 * block + (row & 7)) * strips.shape[2] + (row >> 2 + blocks_down) * columns * 8
 
 
 @inlined
 def _blend_rows(strips: Any, near: int, far: int, width: int, blended: Any) -> None:
     """Three parts of the nearer row and one of the farther, from element 1 on, with the edges repeated."""
-    for x in range(0, width, _LANES):
+    for x in range(0, width, RGB_LANES):
         simd.store(blended, 1 + x, _samples(strips, near + x) * 3 + _samples(strips, far + x))
     blended[0], blended[width + 1] = blended[1], blended[width]
 
 
 @inlined
 def _upsampled(blended: Any, x: int, even_bias: int, odd_bias: int) -> Any:
-    near = simd.load(blended, x + 1, 8) * 3
-    even, odd = near + simd.load(blended, x, 8) + even_bias, near + simd.load(blended, x + 2, 8) + odd_bias
+    near = simd.load(blended, x + 1, _HALF_LANES) * 3
+    even = near + simd.load(blended, x, _HALF_LANES) + even_bias
+    odd = near + simd.load(blended, x + 2, _HALF_LANES) + odd_bias
     return simd.interleave((even, odd)) >> 4
 
 
 @helper
 def to_rgb(strips: Any, across: int, down: int, columns: int, width: int, height: int, top: int, out: Pixels) -> None:
-    """Fills `out`, whose width is a multiple of 16, with the rows from `top` on.
+    """Fills `out`, whose width is a multiple of RGB_LANES, with the rows from `top` on.
 
     An MCU has `across` x `down` luma blocks. The strips cover `columns` MCUs a row, and `width` x `height` pixels.
     """
     blocks, plane, chroma_width = len(strips), 8 * strips.shape[2], (width + 1) // 2
-    blue_row, red_row = np.zeros(8 * columns + 2 * _LANES, np.int32), np.zeros(8 * columns + 2 * _LANES, np.int32)
+    blue_row, red_row = zeros(8 * columns + 2 * RGB_LANES, int16), zeros(8 * columns + 2 * RGB_LANES, int16)
     even_bias, odd_bias = (8, 7) if down == 2 else (4, 8)
     for y in range(top, top + len(out)):
         luma, at = _row_start(strips, 0, down, y, columns), (y - top) * out.strides[0]
         if blocks == 1:
-            for x in range(0, width, _LANES):
-                grey = simd.load(strips, luma + x, _LANES)
+            for x in range(0, width, RGB_LANES):
+                grey = simd.load(strips, luma + x, RGB_LANES)
                 simd.store(out, at + 3 * x, simd.interleave((grey, grey, grey)))
         elif across == 1:
-            for x in range(0, width, _LANES):
+            for x in range(0, width, RGB_LANES):
                 blue, red = _samples(strips, luma + plane + x), _samples(strips, luma + 2 * plane + x)
                 _store_rgb(out, at + 3 * x, _samples(strips, luma + x), blue, red)
         else:
-            near = far = _row_start(strips, blocks - 2, 1, y // down, columns)
+            near = far = _row_start(strips, blocks - 2, 1, y >> down - 1, columns)
             if down == 2:
                 neighbour = min(max(y // 2 + (1 if y % 2 else -1), 0), (height - 1) // 2)
                 far = _row_start(strips, blocks - 2, 1, neighbour, columns)
             _blend_rows(strips, near, far, chroma_width, blue_row)
             _blend_rows(strips, near + plane, far + plane, chroma_width, red_row)
-            for x in range(0, chroma_width, 8):
-                both = simd.concatenate((simd.load(strips, luma + x, 8), simd.load(strips, luma + plane + x, 8)))
+            for x in range(0, chroma_width, _HALF_LANES):
+                blocks_left = simd.reinterpret(simd.load(strips, luma + x, _HALF_LANES), int64)
+                blocks_right = simd.reinterpret(simd.load(strips, luma + plane + x, _HALF_LANES), int64)
+                both = simd.reinterpret(simd.interleave((blocks_left, blocks_right)), uint8)
                 blue, red = _upsampled(blue_row, x, even_bias, odd_bias), _upsampled(red_row, x, even_bias, odd_bias)
-                _store_rgb(out, at + 6 * x, simd.convert(both, int32), blue, red)
+                _store_rgb(out, at + 6 * x, simd.convert(both, int16), blue, red)

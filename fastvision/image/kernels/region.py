@@ -10,8 +10,9 @@ import numpy as np
 from numba import intp, typeof, types, uint8
 
 from fastvision.image.kernels import reconstruct
+from fastvision.image.kernels.allocation import empty
 from fastvision.image.kernels.common import Pixels, round_up
-from fastvision.image.kernels.compiling import inlined, kernel
+from fastvision.image.kernels.compiling import kernel
 from fastvision.image.kernels.reconstruct import BLOCK_STRIDE, GROUP_MCUS
 
 # An MCU's blocks, its luma blocks across and down, and the quantisers as uint16[component][64].
@@ -22,12 +23,6 @@ _MIN_BAND_ROWS = 8  # the cut decodes several rows at once
 _BYTES = typeof(b"")
 
 _cut: Any = types.ExternalFunction("fastvision_cut", uint8(*[types.voidptr, intp] * 3, *[intp] * 4))
-
-
-@inlined
-def _aligned_empty(count: int) -> Any:
-    block = np.empty(count + 32, np.int16)
-    return block[(-block.ctypes.data & 63) // 2 :][:count]
 
 
 @kernel(_BYTES, _BYTES, intp, intp, intp, _BYTES, intp, intp, intp, intp, intp, intp)
@@ -70,9 +65,9 @@ def decode_region(
 
     bands = max(min(rows * columns * blocks // _BAND_BLOCKS + 1, rows // _MIN_BAND_ROWS), 1)
     band_rows = round_up((rows - 1) // bands + 1, 4)
-    coefficients = _aligned_empty((band_rows * columns // GROUP_MCUS + 1) * blocks * BLOCK_STRIDE)
+    coefficients = empty((band_rows * columns // GROUP_MCUS + 1) * blocks * BLOCK_STRIDE, np.int16)
     # An odd number of cache lines keeps the rows in different cache sets. There is room for a last whole group.
-    strips = np.empty((blocks, 8, 64 * ((rows * columns + GROUP_MCUS) // 8 + 1 | 1)), np.uint8)
+    strips = empty((blocks, 8, 64 * ((rows * columns + GROUP_MCUS) // 8 + 1 | 1)), np.uint8)
     file, checkpoints = np.frombuffer(data, np.uint8), np.frombuffer(index, np.uint8)
     quantisers = np.frombuffer(quantiser_bytes, np.uint16)
     for row in range(first_row, end_row, band_rows):
@@ -86,6 +81,6 @@ def decode_region(
 
     x, y = first_column * mcu_width, first_row * mcu_height
     covered_width, covered_height = min(end_column * mcu_width, width) - x, min(end_row * mcu_height, height) - y
-    pixels = np.empty((bottom - top, round_up(covered_width, 16), 3), np.uint8)
+    pixels = empty((bottom - top, round_up(covered_width, reconstruct.RGB_LANES), 3), np.uint8)
     reconstruct.to_rgb(strips, across, down, columns, covered_width, covered_height, top - y, pixels)
     return pixels[:, left - x : right - x]

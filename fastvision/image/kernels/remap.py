@@ -4,6 +4,7 @@ import numpy as np
 from numba import int32, intp, types
 from numpy.typing import NDArray
 
+from fastvision.image.kernels.allocation import empty
 from fastvision.image.kernels.common import PIXELS, Pixels
 from fastvision.image.kernels.compiling import kernel
 
@@ -15,7 +16,7 @@ def remap(pixels: Pixels, sources: NDArray[np.int32], colour: int) -> Pixels:
     """Copies each pixel from its place in `sources`, which is 65536 * row + column, or OUTSIDE for `colour`'s bytes."""
     height, width = sources.shape
     channels = pixels.shape[2]
-    out = np.empty((height, width, channels), np.uint8)
+    out = empty((height, width, channels), np.uint8)
     for y in range(height):
         for x in range(width):
             source = sources[y, x]

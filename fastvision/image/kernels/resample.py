@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import empty, zeros
 from fastvision.image.kernels.common import PIXELS, Pixels, at_least, levels, round_up
 from fastvision.image.kernels.compiling import helper, inlined, kernel
 from fastvision.image.kernels.simd import TILE_COLUMNS, TILE_ROWS
@@ -110,8 +111,8 @@ def _taps(source_size: int, size: int, filter_code: int, bits: int, start: int, 
     for position in range(start, stop):
         first, end = _reach(source_size, size, filter_code, position)
         count = max(count, end - first)
-    taps = np.zeros((stop - start, 1 + count), np.int32)
-    weights = np.empty(count)
+    taps = zeros((stop - start, 1 + count), np.int32)
+    weights = empty(count, np.float64)
     scale = source_size / size
     shrink = 1.0 / max(scale, 1.0)
     for position in range(start, stop):
@@ -159,7 +160,7 @@ def _filter(source: Pixels, offset: int, stride: int, taps: Taps, row: int, out:
 def _resample_down(pixels: Pixels, taps: Taps) -> Pixels:
     width, channels = pixels.shape[1:]
     source = at_least(pixels, 1, _STEP)
-    result = np.empty((len(taps), source.shape[1], channels), np.uint8)
+    result = empty((len(taps), source.shape[1], channels), np.uint8)
     row_bytes = result.strides[0]
     for y in range(len(taps)):
         for step in range(0, row_bytes, _STEP):
@@ -174,12 +175,12 @@ def _resample_across(pixels: Pixels, taps: Taps, mirrored: bool) -> Pixels:
     height, _, channels = pixels.shape
     source = at_least(pixels, TILE_ROWS, TILE_COLUMNS)
     rows, source_bytes, stride = source.shape[0], source.shape[1] * channels, source.strides[0]
-    result = np.empty((rows, max(len(taps), round_up(TILE_COLUMNS, channels) // channels), channels), np.uint8)
+    result = empty((rows, max(len(taps), round_up(TILE_COLUMNS, channels) // channels), channels), np.uint8)
     row_bytes = result.strides[0]
     # A grey column is a third of _STEP: the rest spills into the next columns, or into the slack.
     pixel_bytes = channels * TILE_ROWS
-    columns = np.empty(source_bytes * TILE_ROWS + _STEP, np.uint8)
-    filtered = np.empty(row_bytes * TILE_ROWS + _STEP, np.uint8)
+    columns = empty(source_bytes * TILE_ROWS + _STEP, np.uint8)
+    filtered = empty(row_bytes * TILE_ROWS + _STEP, np.uint8)
     for strip in range(0, rows, TILE_ROWS):
         y = min(strip, rows - TILE_ROWS)
         for step in range(0, source_bytes, TILE_COLUMNS):

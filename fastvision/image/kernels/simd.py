@@ -201,22 +201,18 @@ def _joined(builder: Any, vectors: Sequence[Any]) -> Any:
     return _shuffle(builder, *vectors, range(2 * vectors[0].type.count))  # type: ignore[call-arg]
 
 
-def _arrangement(lanes_of: Callable[[int, int], Sequence[int]]) -> Any:
-    def typer(typing: Any, vectors: Any) -> Any:
-        lanes = lanes_of(vectors.count, vectors.dtype.lanes)
+@intrinsic
+def interleave(typing: Any, vectors: Any) -> Any:
+    """One vector of a tuple of `vectors`: the first lane of each, then the second, and so on."""
+    count, lanes = vectors.count, vectors.dtype.lanes
 
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            joined = _joined(builder, cgutils.unpack_tuple(builder, args[0]))
-            return _shuffle(builder, joined, joined, lanes)
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        joined = _joined(builder, cgutils.unpack_tuple(builder, args[0]))
+        return _shuffle(
+            builder, joined, joined, [part * lanes + lane for lane in range(lanes) for part in range(count)]
+        )
 
-        return Vector(vectors.dtype.dtype, len(lanes))(vectors), build
-
-    return intrinsic(typer)
-
-
-# Both make one vector of a tuple of them.
-concatenate = _arrangement(lambda count, lanes: range(count * lanes))
-interleave = _arrangement(lambda count, lanes: [part * lanes + lane for lane in range(lanes) for part in range(count)])
+    return Vector(vectors.dtype.dtype, count * lanes)(vectors), build
 
 
 @intrinsic

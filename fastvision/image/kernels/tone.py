@@ -8,6 +8,7 @@ from numba import intp
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import empty, zeros
 from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least
 from fastvision.image.kernels.compiling import helper, kernel
 
@@ -33,7 +34,7 @@ def _bit_rule(table: Pixels) -> tuple[int, int]:
 def look_up(pixels: Pixels, table: Pixels) -> Pixels:
     """`pixels` with each level replaced by its entry in `table`."""
     height, width, channels = pixels.shape
-    out = np.empty(pixels.shape, np.uint8)
+    out = empty(pixels.shape, np.uint8)
     row_bytes = width * channels
     kept, mask = _bit_rule(table)
     if mask >= 0 and row_bytes >= _LANES:  # invert, solarize and posterize, ten times as fast
@@ -44,7 +45,7 @@ def look_up(pixels: Pixels, table: Pixels) -> Pixels:
                 changed = 255 - levels if kept < 0 else simd.where(kept < levels, 255 - levels, levels)
                 simd.store(out, y * row_bytes + x, changed & mask)
         return out
-    tables = np.empty(3 * 256, np.uint8)
+    tables = empty(3 * 256, np.uint8)
     for at in range(3 * 256):
         tables[at] = table[0, at % 256, min(at // 256, table.shape[2] - 1)]
     for y in range(height):
@@ -62,7 +63,7 @@ def look_up(pixels: Pixels, table: Pixels) -> Pixels:
 @helper
 def _histogram(pixels: Pixels) -> NDArray[np.int64]:
     height, width, channels = pixels.shape
-    counts = np.zeros((2, channels, 256), np.int64)  # two, as neighbours are often equal and would wait for each other
+    counts = zeros((2, channels, 256), np.int64)  # two, as neighbours are often equal and would wait for each other
     for y in range(height):
         row = pixels[y]
         paired = width - width % 2 if channels == 3 else 0
@@ -89,7 +90,7 @@ def histogram(pixels: Pixels) -> NDArray[np.int64]:
 def equalizing_table(pixels: Pixels) -> Pixels:
     """The table that flattens the histogram of each channel of `pixels`."""
     counts = _histogram(pixels)
-    table = np.empty((1, 256, len(counts)), np.uint8)
+    table = empty((1, 256, len(counts)), np.uint8)
     for channel in range(len(counts)):
         top = 255
         while counts[channel, top] == 0:
@@ -118,14 +119,15 @@ def stretching_table(pixels: Pixels, maths: int) -> Pixels:
     height, width, channels = pixels.shape
     source = at_least(pixels, 1, _LANES)
     row_bytes = source.shape[1] * channels
-    lows, highs = np.full(row_bytes, 255, np.uint8), np.zeros(row_bytes, np.uint8)
+    lows, highs = empty(row_bytes, np.uint8), zeros(row_bytes, np.uint8)
+    lows.fill(255)
     for y in range(height):
         for step in range(0, row_bytes, _LANES):
             x = min(step, row_bytes - _LANES)
             levels = simd.load(source, y * source.strides[0] + x, _LANES)
             simd.store(lows, x, simd.minimum(simd.load(lows, x, _LANES), levels))
             simd.store(highs, x, simd.maximum(simd.load(highs, x, _LANES), levels))
-    table = np.empty((1, 256, channels), np.uint8)
+    table = empty((1, 256, channels), np.uint8)
     for channel in range(channels):
         low, high = 255, 0
         for x in range(channel, width * channels, channels):

@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from fastvision.image.kernels import lanes, simd
+from fastvision.image.kernels.allocation import empty, zeros
 from fastvision.image.kernels.common import PIXELS, round_up, with_slack
 from fastvision.image.kernels.compiling import inlined, kernel
 
@@ -52,12 +53,12 @@ def unfilter(filtered: Any, height: int, row_bytes: int, pixel_bytes: int) -> An
     steps = round_up(row_bytes + (_ROWS - 1) * pixel_bytes, _STEPS)
     # The slack takes what a row writes before its start and after its end. Row 0 is the zeros above the image.
     stride, source_stride = steps + pixel_bytes, row_bytes + 1
-    rows = np.empty((round_up(height, _ROWS) + 1, stride), np.uint8)
+    rows = empty((round_up(height, _ROWS) + 1, stride), np.uint8)
     rows[0] = 0
     # Both begin with zeros, for what lies left of the image.
-    diagonals = np.zeros((_MAX_PIXEL_BYTES + steps) * _ROWS, np.uint8)
-    aboves = np.zeros((_MAX_PIXEL_BYTES + steps) * _ROWS, np.int16)
-    band_filters, lags = np.zeros(_ROWS, np.int16), np.empty(_ROWS, np.int16)
+    diagonals = zeros((_MAX_PIXEL_BYTES + steps) * _ROWS, np.uint8)
+    aboves = zeros((_MAX_PIXEL_BYTES + steps) * _ROWS, np.int16)
+    band_filters, lags = zeros(_ROWS, np.int16), empty(_ROWS, np.int16)
     for row in range(_ROWS):
         lags[row] = row * pixel_bytes
     band_reach = _ROWS * source_stride + steps
@@ -69,7 +70,7 @@ def unfilter(filtered: Any, height: int, row_bytes: int, pixel_bytes: int) -> An
                 return rows[:0]
         skew = source_stride - pixel_bytes
         if len(band) < band_reach:  # the loads would leave it
-            padded = np.zeros(band_reach, np.uint8)
+            padded = zeros(band_reach, np.uint8)
             for at in range(len(band)):
                 padded[at] = band[at]
             for step in range(0, steps, _STEPS):

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 from fastvision.image.kernels import lanes, simd
+from fastvision.image.kernels.allocation import empty
 from fastvision.image.kernels.compiling import inlined, kernel
 
 SIDE = 32
@@ -43,7 +44,7 @@ def untile(data: Any, tiles_across: int, left: int, top: int, right: int, bottom
     """
     first_column, first_row = left // SIDE, top // SIDE
     columns = (right + SIDE - 1) // SIDE - first_column
-    pixels = np.empty((bottom - first_row * SIDE, columns * SIDE, 3), np.uint8)
+    pixels = empty((bottom - first_row * SIDE, columns * SIDE, 3), np.uint8)
     stride = columns * SIDE * 3
     for y in range(0, len(pixels), SIDE):
         for column in range(columns):

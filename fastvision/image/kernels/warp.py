@@ -10,6 +10,7 @@ from numba import float32, float64, int32, intp, types, uint8, uint32, uint64
 from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
+from fastvision.image.kernels.allocation import empty, zeros
 from fastvision.image.kernels.common import PIXELS, Floats, Pixels, clipped, round_up, with_slack
 from fastvision.image.kernels.compiling import helper, inlined, kernel
 
@@ -51,7 +52,9 @@ def _framed(pixels: Pixels, fill: int) -> Pixels:
             for channel in range(channels):
                 framed[y, x, channel] = pixels[line, 0, channel]
                 framed[y, _FRAME + width + x, channel] = pixels[line, width - 1, channel]
-    simd.store(framed, framed.size, simd.reinterpret(simd.load(np.full(1, fill, np.int32), 0, 1), uint8))
+    word = empty(1, np.int32)
+    word[0] = fill
+    simd.store(framed, framed.size, simd.reinterpret(simd.load(word, 0, 1), uint8))
     return framed
 
 
@@ -166,7 +169,7 @@ def _bicubic_row(
 ) -> None:
     _locate_taps(framed, xs, ys, offsets)
     channels = framed.shape[2]
-    lines = np.empty(3 * 4 * _LANES, np.float32)  # [channel][line][lane]
+    lines = empty(3 * 4 * _LANES, np.float32)  # [channel][line][lane]
     for at in range(0, len(xs), _LANES):
         x, y = simd.load(xs, at, _LANES), simd.load(ys, at, _LANES)
         across, down = _fraction(x), _fraction(y)
@@ -250,8 +253,8 @@ def project(
     """
     source, out = _framed(pixels, fill), with_slack(height, width, pixels.shape[2], np.uint8)
     count = round_up(width, _LANES)
-    xs, ys, offsets = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count, np.int32)
-    middles = np.empty(count)
+    xs, ys, offsets = empty(count, np.int32), empty(count, np.int32), empty(count, np.int32)
+    middles = empty(count, np.float64)
     a, b, c, d, e, f, _, _ = matrix
     # Which of two pixels is nearest may hang on the last bit, so these add up their positions as Pillow does.
     adds_up = is_affine and filter_code == NEAREST and edge == HARD
@@ -292,8 +295,8 @@ def displace(pixels: Pixels, field: Floats, filter_code: int, fill: int, edge: i
     height, width, channels = pixels.shape
     source, out = _framed(pixels, fill), with_slack(height, width, channels, np.uint8)
     count = round_up(width, _LANES)
-    xs, ys, offsets = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count, np.int32)
-    across, down = np.zeros(count), np.zeros(count)
+    xs, ys, offsets = empty(count, np.int32), empty(count, np.int32), empty(count, np.int32)
+    across, down = zeros(count, np.float64), zeros(count, np.float64)
     for row in range(height):
         for at in range(width):
             across[at] = at + 0.5 + field[row, at, 0] * (width / 2)

@@ -10,7 +10,8 @@ import numpy as np
 from fastvision.frameworks import is_tensor, loaded, require
 from fastvision.image import arrays
 from fastvision.image.arrays import DeferredTensor
-from fastvision.image.kernels.copying import LINE_BYTES, copy_past_caches
+from fastvision.image.kernels.allocation import LINE_BYTES
+from fastvision.image.kernels.copying import copy_past_caches
 from fastvision.loaders.batching.formats import BatchFormat
 
 Path = tuple[Any, ...]  # the keys that lead to a field of a sample
