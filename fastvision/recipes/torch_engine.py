@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -15,7 +16,7 @@ from fastvision.recipes import torch_models
 from fastvision.recipes.engine import Engine
 from fastvision.recipes.schedule import Schedule
 from fastvision.recipes.torch_training import Replica
-from fastvision.train import launch, usable_precision
+from fastvision.train import launch, usable_precision, winograd_convolutions
 
 Result = TypeVar("Result")
 
@@ -94,8 +95,9 @@ def _as_rank(job: Callable[[Engine], Result], schedule: Schedule, class_count: i
     fabric = _fabric(rank, config.precision)
     torch.manual_seed(config.seed)
     model = torch_models.build(config, class_count)
-    if config.pipeline_splits:
-        from fastvision.recipes.torch_pipeline import Pipeline  # torch's pipelining is slow to import
+    with winograd_convolutions(model) if fabric.device.type == "cpu" else nullcontext():
+        if config.pipeline_splits:
+            from fastvision.recipes.torch_pipeline import Pipeline  # torch's pipelining is slow to import
 
-        return job(Pipeline(fabric, model, schedule, class_count))
-    return job(Replica(fabric, model, schedule, class_count))
+            return job(Pipeline(fabric, model, schedule, class_count))
+        return job(Replica(fabric, model, schedule, class_count))

@@ -18,6 +18,7 @@ from fastvision.recipes.engine import Array
 from fastvision.recipes.inference import Classifier
 from fastvision.recipes.runs import Run
 from fastvision.saving import write_whole
+from fastvision.train import winograd_convolutions
 
 _CPU_BATCH_SIZE = 8  # whose activations stay in a core's cache
 _GPU_BATCH_SIZE = 128
@@ -48,8 +49,9 @@ class TorchClassifier(Classifier):
             probabilities, labels = model(torch.as_tensor(images).permute(0, 3, 1, 2)).softmax(1).max(1)
             return torch.stack([labels, probabilities])
 
-        # On a GPU they stay there until the end, so that no batch waits for it.
-        answers = list(map(answer, batches) if self.loader_device else _on_each_core(answer, batches))
+        with winograd_convolutions(model):
+            # On a GPU they stay there until the end, so that no batch waits for it.
+            answers = list(map(answer, batches) if self.loader_device else _on_each_core(answer, batches))
         labels, probabilities = torch.cat(answers, 1).tolist() if answers else ([], [])
         return list(map(int, labels)), probabilities
 

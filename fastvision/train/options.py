@@ -97,6 +97,7 @@ class TrainerOptions(LightningOptions, total=False):
 
     auto_lr: bool
     channels_last: bool | None
+    winograd: bool
     compile: bool
     use_ipex: bool
 

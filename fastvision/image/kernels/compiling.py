@@ -24,18 +24,28 @@ from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from fastvision.image import _native
 from fastvision.image.kernels import storage
 
-# A kernel holds the code of its parts, so it depends on every file here.
-_SOURCES = xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _GIL_FUNCTIONS = {"PyEval_SaveThread": "fastvision_release_gil", "PyEval_RestoreThread": "fastvision_take_gil"}
 _kernels: list["Kernel"] = []
 
 for _name, _address in _native.KERNEL_SYMBOLS.items():
     binding.add_symbol(_name, _address)
+
+
+@functools.cache
+def _digest_of_sources(folder: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py")))))
+
+
+def cpu_features() -> set[str]:
+    """LLVM's names for the instruction sets that kernels may use, such as "avx2"."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    return {feature[1:] for feature in features.split(",") if feature.startswith("+")}
 
 
 class _Stored(NullCache):
@@ -80,6 +90,8 @@ class Kernel:
         self._argument_types = argument_types
         self._dispatcher = numba.njit(nogil=nogil, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
         self._is_ready = False
+        # A kernel holds the code of its parts, so it depends on every file here and beside its own.
+        self._sources = [_digest_of_sources(Path(file).parent) for file in (__file__, function.__code__.co_filename)]
         _kernels.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -99,7 +111,7 @@ class Kernel:
     def _file_name(self) -> str:
         processor = self._dispatcher.targetctx.codegen().magic_tuple()
         tools = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, str(numba.config.BOUNDSCHECK)
-        return f"{self._name}-{xxhash.xxh3_64_hexdigest(repr((_SOURCES, tools, processor)).encode())}.nbc"
+        return f"{self._name}-{xxhash.xxh3_64_hexdigest(repr((self._sources, tools, processor)).encode())}.nbc"
 
     def load_if_among(self, stored: set[str]) -> None:
         """Like `load`, without looking for a file that `storage.names` did not list."""

@@ -43,7 +43,8 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes)))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:
+def as_vector(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:
+    """For intrinsics: the LLVM `value` as it is if it is a vector, and otherwise in every lane of a `vector`."""
     if isinstance(value_type, Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
@@ -59,6 +60,16 @@ def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
         return builder.load(_address(context, builder, array, args[0], args[1], lanes.literal_value), align=1)
 
     return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), build
+
+
+@intrinsic(prefer_literal=True)
+def filled(typing: Any, number: Any, lanes: Any) -> Any:
+    """`number` in each of `lanes`, which is a constant."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return as_vector(context, builder, args[0], number, signature.return_type)
+
+    return Vector(number, lanes.literal_value)(number, lanes), build
 
 
 @intrinsic
@@ -156,7 +167,7 @@ def where(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     vector = if_true if isinstance(if_true, Vector) else if_false
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = (_as_vector(context, builder, args[at], signature.args[at], vector) for at in (1, 2))
+        values = (as_vector(context, builder, args[at], signature.args[at], vector) for at in (1, 2))
         return builder.select(args[0], *values)
 
     return vector(condition, if_true, if_false), build
@@ -220,7 +231,7 @@ def any_above(typing: Any, vector: Any, limit: Any) -> Any:
     """Whether any lane of `vector` is above `limit`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        above = _compare(builder, vector.dtype, ">", args[0], _as_vector(context, builder, args[1], limit, vector))
+        above = _compare(builder, vector.dtype, ">", args[0], as_vector(context, builder, args[1], limit, vector))
         bits = builder.bitcast(above, ir.IntType(vector.lanes))
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
@@ -285,7 +296,7 @@ def _lanewise(function: Callable[..., Any], emit: Callable[[Any, Any, Any, Any],
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = next(operand for operand in signature.args if isinstance(operand, Vector))
-        operands = [_as_vector(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
+        operands = [as_vector(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
         return emit(builder, vector.dtype, *operands)
 
     # Not `overload`, which would compile a function of its own for each pair of types.

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from fastvision.randomness import derive_seed
+from fastvision.train.convolution.operators import winograd_convolutions
 from fastvision.train.lightning import internals, layout, metrics, speed
 from fastvision.train.lightning.collectives import Collectives
 from fastvision.train.lightning.epochs import Epochs
@@ -117,6 +118,8 @@ class Session:
             inner = layout.InnerLayout(module)
             for step in _STEPS:
                 self._replace(trainer.strategy, step, inner.step)
+        if trainer.winograd and trainer.strategy.root_device.type == "cpu" and "32" in str(trainer.precision):
+            self._undo.enter_context(winograd_convolutions(module))
         if trainer.compiles:
             self._undo.enter_context(speed.compiled_parts(module))
         set_up(trainer)

@@ -72,6 +72,7 @@ class PinnedTrainer(Base):
         cores_per_process: int | None = None,
         auto_lr: bool = False,
         channels_last: bool | None = None,
+        winograd: bool = True,
         compile: bool = False,
         use_ipex: bool = False,
         **options: Unpack[LightningOptions],
@@ -85,6 +86,7 @@ class PinnedTrainer(Base):
             auto_lr: Whether to scale the learning rate by the number of processes, with a warm-up.
             channels_last: True gives all convolutions that memory layout, and False none. By default the parts of
                 the model that are library code have it inside, if a trial gives the same result.
+            winograd: Whether 3x3 convolutions on the CPU may take a faster way, which rounds differently.
             compile: Whether to run the module's parts through `torch.compile`.
             use_ipex: Whether to apply `ipex.optimize`, which needs the `ipex` extra.
             **options: Those of Lightning's Trainer.
@@ -93,7 +95,7 @@ class PinnedTrainer(Base):
         if use_ipex:
             speed.check_ipex()
         self.cores_per_process, self.auto_lr, self.channels_last = cores_per_process, auto_lr, channels_last
-        self.compiles, self.use_ipex = compile, use_ipex
+        self.winograd, self.compiles, self.use_ipex = winograd, compile, use_ipex
         self.keeps_paths = False
         self.latest_model: Any = None
         self._supervision = Supervision()
@@ -270,7 +272,7 @@ class PinnedTrainer(Base):
                 f"This trainer is of {acting.package.name}, but the model or its data is of {package}. Use "
                 f"{packages.trainer_class(package).__module__}.Trainer for it."
             )
-        ours = {name: getattr(self, name) for name in ("auto_lr", "channels_last", "use_ipex")}
+        ours = {name: getattr(self, name) for name in ("auto_lr", "channels_last", "winograd", "use_ipex")}
         callbacks = [each for each in self.callbacks if packages.package_of([each]) == package]  # type: ignore[attr-defined]
         arguments = self._arguments | ours | {"compile": self.compiles, "callbacks": callbacks}
         twin = packages.trainer_class(package).create(**arguments)
