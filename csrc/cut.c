@@ -4,18 +4,14 @@
 
 #include <stdlib.h>
 
+#include "progressive.h"
 #include "scan.h"
 #include "stuffing.h"
 
 enum {
     LANES = 4, /* more would not fit in x86-64's registers */
     STATES_PER_BLOCK = 2 * BLOCK_SIZE,
-    BLOCK_STRIDE = BLOCK_SIZE * GROUP_MCUS,
 };
-
-typedef struct {
-    uint32_t left, top, right, bottom;
-} mcu_box;
 
 /* How far an MCU is decoded. Adding a symbol's advance to `base` gives the next state: those past a block's end stand
    for the next block's start, and no sum leaves the block's states, as both terms are at most BLOCK_SIZE. */
@@ -143,8 +139,7 @@ static inline reader begin_mcu(cutter *self, lane *own, size_t bit) {
     }
     if (own->mcu < own->first_wanted) return (reader){bit, self->states, self->discarded + 1 + (own - self->lanes)};
     size_t number = own->first_output + (own->mcu - own->first_wanted);
-    size_t group_size = (size_t)self->header->blocks_in_mcu * BLOCK_STRIDE;
-    return (reader){bit, self->states, self->coefficients + number / GROUP_MCUS * group_size + number % GROUP_MCUS};
+    return (reader){bit, self->states, self->coefficients + mcu_offset(self->header, number)};
 }
 
 static __attribute__((noinline)) reader next_mcu(cutter *self, lane *own, size_t bit, int16_t *output) {
@@ -198,11 +193,6 @@ static void decode_rows(cutter *self) {
     }
 }
 
-static size_t cut_size(const jpeg_header *header, mcu_box box) {
-    size_t groups = ((size_t)(box.right - box.left) * (box.bottom - box.top) + GROUP_MCUS - 1) / GROUP_MCUS;
-    return groups * (size_t)header->blocks_in_mcu * BLOCK_STRIDE * sizeof(int16_t);
-}
-
 static bool cut_box(const jpeg_header *header, const seek_index *index, mcu_box box, int16_t *coefficients) {
     size_t longest = 0;
     for (uint32_t row = box.top; row < box.bottom; row++) {
@@ -224,7 +214,7 @@ static bool cut_box(const jpeg_header *header, const seek_index *index, mcu_box 
     if (!self->failed) {
         for (size_t number = 0; number < LANES; number++) self->lanes[number] = (lane){.first_byte = number * room};
         memset(self->bytes, 0, LANES * room);
-        memset(coefficients, 0, cut_size(header, box));
+        memset(coefficients, 0, coefficient_bytes(header, box));
         build_states(self);
         decode_rows(self);
     }
@@ -237,9 +227,11 @@ bool cut(const uint8_t *file, size_t file_size, const uint8_t *index, size_t ind
          size_t output_bytes, size_t left, size_t top, size_t right, size_t bottom) {
     jpeg_header header;
     if (!parse_header((span){file, file_size}, &header)) return false;
-    const seek_index *checked = as_index((span){index, index_size}, &header);
-    if (!checked || left >= right || right > header.mcus_across) return false;
+    if (!(header.cuttable || header.progressive) || left >= right || right > header.mcus_across) return false;
     if (top >= bottom || bottom > header.mcu_count / header.mcus_across) return false;
     mcu_box box = {(uint32_t)left, (uint32_t)top, (uint32_t)right, (uint32_t)bottom};
-    return cut_size(&header, box) <= output_bytes && cut_box(&header, checked, box, output);
+    if (coefficient_bytes(&header, box) > output_bytes) return false;
+    if (header.progressive) return cut_progressive(&header, box, output);
+    const seek_index *checked = as_index((span){index, index_size}, &header);
+    return checked && cut_box(&header, checked, box, output);
 }

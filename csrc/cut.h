@@ -2,14 +2,11 @@
 #ifndef FASTVISION_CUT_H
 #define FASTVISION_CUT_H
 
+#include "coefficients.h"
 #include "index.h"
 
-/* The output is int16[group][block of the MCU][coefficient, row by row][MCU of the group], with the box's MCUs
-   numbered row by row. The inverse DCT then works on GROUP_MCUS blocks at once without transposing. */
-enum { GROUP_MCUS = 16 };
-
 /* The box is in MCUs. False if it leaves the image or does not fit the output, or the index does not match the file.
-   A Numba kernel calls this, hence the plain arguments. */
+   A progressive file needs no index. A Numba kernel calls this, hence the plain arguments. */
 bool cut(const uint8_t *file, size_t file_size, const uint8_t *index, size_t index_size, int16_t *output,
          size_t output_bytes, size_t left, size_t top, size_t right, size_t bottom);
 

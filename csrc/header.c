@@ -95,21 +95,44 @@ static bool read_quantisers(const uint8_t *table, uint16_t *quantisers) {
     return highest <= MAX_QUANTISER;
 }
 
-static bool scan_is_cuttable(span body, const preamble *seen, jpeg_header *header) {
-    if (seen->progressive || !is_grey_or_ycbcr(seen, header)) return false;
-    if (body.size != 4 + 2 * (size_t)header->components || body.data[0] != header->components) return false;
+/* Whether our inverse DCT and colour conversion can take the frame. */
+static bool describe_frame(const preamble *seen, jpeg_header *header) {
     for (int component = 0; component < header->components; component++) {
-        const uint8_t *in_frame = seen->component_fields + 3 * component, *in_scan = body.data + 1 + 2 * component;
-        int dc = in_scan[1] >> 4, ac = in_scan[1] & 15;
-        if (in_scan[0] != in_frame[0] || dc >= TABLE_SLOTS || ac >= TABLE_SLOTS || in_frame[2] >= TABLE_SLOTS)
+        const uint8_t *fields = seen->component_fields + 3 * component;
+        if (seen->progressive && memchr(header->component_ids, fields[0], (size_t)component)) return false;
+        header->component_ids[component] = fields[0];
+        if (fields[2] >= TABLE_SLOTS || !read_quantisers(seen->quantisers[fields[2]], header->quantisers[component]))
             return false;
-        if (!header->dc[dc].symbol_count || !header->ac[ac].symbol_count) return false;
-        if (!read_quantisers(seen->quantisers[in_frame[2]], header->quantisers[component])) return false;
-        header->dc_slot[component] = (uint8_t)dc;
-        header->ac_slot[component] = (uint8_t)ac;
     }
-    const uint8_t *spectral = body.data + body.size - 3;
-    return spectral[0] == 0 && spectral[1] == 63 && spectral[2] == 0 && lay_out_mcus(seen->component_fields, header);
+    return is_grey_or_ycbcr(seen, header) && lay_out_mcus(seen->component_fields, header);
+}
+
+/* False also if its components are not in the frame's order. */
+static bool parse_scan_header(span body, const jpeg_header *header, scan_header *scan) {
+    int count = body.size ? body.data[0] : 0;
+    if (count < 1 || count > header->components || body.size != 4 + 2 * (size_t)count) return false;
+    const uint8_t *fields = body.data + 1, *band = fields + 2 * count;
+    *scan = (scan_header){count, .first = band[0], .last = band[1], .previous_shift = band[2] >> 4, .shift = band[2] & 15};
+    for (int place = 0, component = 0; place < count; place++, component++, fields += 2) {
+        while (component < header->components && header->component_ids[component] != fields[0]) component++;
+        scan->components[place] = (uint8_t)component;
+        scan->dc_slots[place] = fields[1] >> 4;
+        scan->ac_slots[place] = fields[1] & 15;
+        if (component == header->components || fields[1] >> 4 >= TABLE_SLOTS || (fields[1] & 15) >= TABLE_SLOTS)
+            return false;
+    }
+    return true;
+}
+
+static bool scan_is_cuttable(span body, jpeg_header *header) {
+    scan_header scan;
+    if (!parse_scan_header(body, header, &scan) || scan.count != header->components) return false;
+    for (int component = 0; component < header->components; component++) {
+        int dc = header->dc_slot[component] = scan.dc_slots[component];
+        int ac = header->ac_slot[component] = scan.ac_slots[component];
+        if (!header->dc[dc].symbol_count || !header->ac[ac].symbol_count) return false;
+    }
+    return scan.first == 0 && scan.last == BLOCK_SIZE - 1 && !scan.previous_shift && !scan.shift;
 }
 
 static bool parse_segment(int marker, span body, preamble *seen, jpeg_header *header) {
@@ -140,23 +163,40 @@ static bool parse_segment(int marker, span body, preamble *seen, jpeg_header *he
     }
 }
 
+/* Takes a segment off `rest`, and returns its marker; 0 if there is none. */
+static int take_segment(span *rest, span *body) {
+    if (rest->size < 4 || rest->data[0] != 0xFF) return 0;
+    int marker = rest->data[1];
+    size_t length = (size_t)read_u16(rest->data + 2);
+    if (length < 2 || length + 2 > rest->size) return 0;
+    *body = (span){rest->data + 4, length - 2};
+    *rest = after(*rest, length + 2);
+    return marker;
+}
+
 bool parse_header(span file, jpeg_header *header) {
     preamble seen = {0};
     memset(header, 0, sizeof *header);
     if (file.size < 2 || file.data[0] != 0xFF || file.data[1] != SOI) return false;
-    for (span rest = after(file, 2); rest.size >= 4 && rest.data[0] == 0xFF;) {
-        int marker = rest.data[1];
-        size_t length = (size_t)read_u16(rest.data + 2);
-        if (length < 2 || length + 2 > rest.size) return false;
-        span body = {rest.data + 4, length - 2};
-        rest = after(rest, length + 2);
-        if (marker == SOS) {
-            if (!seen.component_fields) return false;
-            header->scan = rest;
-            header->cuttable = scan_is_cuttable(body, &seen, header);
-            return true;
-        }
+    span rest = after(file, 2), body = {0};
+    for (;;) {
+        header->scan = rest;
+        int marker = take_segment(&rest, &body);
+        if (marker == SOS) break;
         if (!parse_segment(marker, body, &seen, header)) return false;
     }
-    return false;
+    if (!seen.component_fields) return false;
+    bool is_usual = describe_frame(&seen, header);
+    header->progressive = is_usual && seen.progressive;
+    header->cuttable = is_usual && !seen.progressive && scan_is_cuttable(body, header);
+    if (!seen.progressive) header->scan = rest;
+    return true;
+}
+
+bool parse_next_scan(span *rest, jpeg_header *header, scan_header *scan) {
+    for (span body = {0};;) {
+        int marker = take_segment(rest, &body);
+        if (marker == SOS) return parse_scan_header(body, header, scan);
+        if ((marker != DHT && marker != DRI && marker != COM) || !parse_segment(marker, body, NULL, header)) return false;
+    }
 }

@@ -2,9 +2,11 @@
 
 static symbol describe(const huffman_table *table, int code_bits, uint32_t code, bool positive) {
     int meaning = table->spec->symbols[table->first_symbol[code_bits] + (int)(code - table->first_code[code_bits])];
-    int value_bits = meaning & 15;
     symbol found = outline(table, code_bits, meaning);
-    found.bias = (uint16_t)((positive ? 0 : 1 - (1u << value_bits)) - (code << value_bits));
+    int value_bits = found.bits - code_bits;
+    uint32_t least = positive ? 0 : 1 - (1u << value_bits);
+    if (found.advance == BLOCK_SIZE && table->kind == PROGRESSIVE_AC) least = 1u << value_bits;
+    found.bias = (uint16_t)(least - (code << value_bits));
     return found;
 }
 
@@ -19,10 +21,10 @@ bool is_valid_table(const huffman_spec *spec, bool is_dc) {
     return true;
 }
 
-static bool build_table(const huffman_spec *spec, bool is_dc, huffman_table *table) {
-    if (!is_valid_table(spec, is_dc)) return false; /* which also keeps `filled` below WINDOW_SIZE */
+bool build_table(const huffman_spec *spec, table_kind kind, huffman_table *table) {
+    if (!is_valid_table(spec, kind == DC)) return false; /* which also keeps `filled` below WINDOW_SIZE */
     table->spec = spec;
-    table->is_dc = is_dc;
+    table->kind = kind;
 
     uint32_t code = 0;
     int position = 0, filled = 0;
@@ -48,8 +50,8 @@ bool build_huffman_tables(const jpeg_header *header, huffman_tables *tables) {
     bool dc_built[TABLE_SLOTS] = {false}, ac_built[TABLE_SLOTS] = {false};
     for (int component = 0; component < header->components; component++) {
         int dc = header->dc_slot[component], ac = header->ac_slot[component];
-        if (!dc_built[dc] && !build_table(&header->dc[dc], true, &tables->storage[0][dc])) return false;
-        if (!ac_built[ac] && !build_table(&header->ac[ac], false, &tables->storage[1][ac])) return false;
+        if (!dc_built[dc] && !build_table(&header->dc[dc], DC, &tables->storage[0][dc])) return false;
+        if (!ac_built[ac] && !build_table(&header->ac[ac], AC, &tables->storage[1][ac])) return false;
         dc_built[dc] = ac_built[ac] = true;
         tables->dc[component] = &tables->storage[0][dc];
         tables->ac[component] = &tables->storage[1][ac];

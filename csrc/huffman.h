@@ -8,14 +8,17 @@
 
 enum { WINDOW_BITS = 11, WINDOW_SIZE = 1 << WINDOW_BITS, MAX_SYMBOL_BITS = MAX_CODE_BITS + 15 };
 
-/* For the hot loops: x86-64's baseline shifts through one register only. */
+/* For the hot loops: x86-64's baseline shifts through one register only, and cannot count bits. */
 #if defined(__x86_64__) && defined(__GNUC__)
-#define WITH_FAST_SHIFTS __attribute__((target("bmi,bmi2")))
-#define HAS_FAST_SHIFTS __builtin_cpu_supports("bmi2")
+#define WITH_BIT_INSTRUCTIONS __attribute__((target("bmi,bmi2,popcnt")))
+#define HAS_BIT_INSTRUCTIONS __builtin_cpu_supports("bmi2")
 #else
-#define WITH_FAST_SHIFTS
-#define HAS_FAST_SHIFTS false
+#define WITH_BIT_INSTRUCTIONS
+#define HAS_BIT_INSTRUCTIONS false
 #endif
+
+/* In a progressive scan, an end of block has a value: how many blocks end there. */
+typedef enum { DC, AC, PROGRESSIVE_AC } table_kind;
 
 /* A code and the value that follows it. */
 typedef struct {
@@ -29,7 +32,7 @@ typedef struct {
     uint32_t first_code[MAX_CODE_BITS + 1];
     int first_symbol[MAX_CODE_BITS + 1];
     const huffman_spec *spec;
-    bool is_dc;
+    table_kind kind;
 } huffman_table;
 
 typedef struct {
@@ -39,6 +42,9 @@ typedef struct {
 
 /* Whether libjpeg would take it. */
 bool is_valid_table(const huffman_spec *spec, bool is_dc);
+
+/* False unless it is valid. `spec` must outlive it. */
+bool build_table(const huffman_spec *spec, table_kind kind, huffman_table *table);
 
 /* False unless all are valid. `header` must outlive them. */
 bool build_huffman_tables(const jpeg_header *header, huffman_tables *tables);
@@ -50,7 +56,8 @@ symbol find_long_symbol(const huffman_table *table, uint64_t window);
 static inline symbol outline(const huffman_table *table, int code_bits, int meaning) {
     enum { SIXTEEN_ZEROS = 0xF0 };
     int value_bits = meaning & 15;
-    bool ends_block = !table->is_dc && value_bits == 0 && meaning != SIXTEEN_ZEROS;
+    bool ends_block = table->kind != DC && value_bits == 0 && meaning != SIXTEEN_ZEROS;
+    if (ends_block && table->kind == PROGRESSIVE_AC) value_bits = meaning >> 4;
     return (symbol){(uint8_t)(code_bits + value_bits), (uint8_t)(ends_block ? BLOCK_SIZE : (meaning >> 4) + 1), 0};
 }
 

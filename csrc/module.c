@@ -41,9 +41,11 @@ static PyObject *py_probe(PyObject *Py_UNUSED(module), PyObject *args) {
     jpeg_header header;
     if (!PyArg_ParseTuple(args, "y#", &data, &size)) return NULL;
     if (!parse_header(span_of(data, size), &header)) Py_RETURN_NONE;
-    if (!header.cuttable) return Py_BuildValue("(ii)O", header.width, header.height, Py_None);
-    return Py_BuildValue("(ii)(iiiy#)", header.width, header.height, header.blocks_in_mcu, header.luma_across,
-                         header.luma_down, header.quantisers, (Py_ssize_t)sizeof header.quantisers);
+    if (!header.cuttable && !header.progressive)
+        return Py_BuildValue("(ii)OO", header.width, header.height, Py_None, Py_False);
+    return Py_BuildValue("(ii)(iiiy#)O", header.width, header.height, header.blocks_in_mcu, header.luma_across,
+                         header.luma_down, header.quantisers, (Py_ssize_t)sizeof header.quantisers,
+                         header.progressive ? Py_True : Py_False);
 }
 
 static PyObject *py_build_index(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -167,7 +167,7 @@ static inline __attribute__((always_inline)) void walk_round(survey *self) {
     }
 }
 
-static WITH_FAST_SHIFTS void walk_round_faster(survey *self) { walk_round(self); }
+static WITH_BIT_INSTRUCTIONS void walk_round_faster(survey *self) { walk_round(self); }
 
 /* Between rounds: takes the lane over a restart, or ends it. */
 static void steer(survey *self, lane *part) {
@@ -215,7 +215,7 @@ survey *survey_scan(const scan *source) {
         begin_mcu(&self->lanes[number], records, first_bit);
     }
     for (bool finished = false; !finished;) {
-        if (HAS_FAST_SHIFTS) walk_round_faster(self);
+        if (HAS_BIT_INSTRUCTIONS) walk_round_faster(self);
         else walk_round(self);
         finished = true;
         for (int number = 0; number < LANES; number++) {

@@ -33,6 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             for (int at = 4; at < CHOICES; at += 2) ((uint8_t *)index.data)[choices[at] % index.size] ^= choices[at + 1];
             try_cut(file, index, &header, choices);
         }
+        if (header.progressive && header.mcu_count <= MAX_MCUS) try_cut(file, index, &header, choices);
         free((void *)index.data);
     }
     free((void *)file.data);

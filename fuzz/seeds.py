@@ -19,6 +19,7 @@ SEPARATOR = b"\n--\n"  # between a pack's manifest and its record
 def jpegs() -> list[bytes]:
     random = np.random.default_rng(0)
     files = [random_encoded(random, 130) for _ in range(40)] + [encoded(noise(96, 80), quality=95)]
+    files += [random_encoded(random, 70, progressive=True) for _ in range(20)]
     factors = [(1, 1)], [(1, 1)] * 3, [(2, 1), (1, 1), (1, 1)], [(2, 2), (1, 1), (1, 1)]
     files += [synthetic(random, 70, 50, own, interval) for own in factors for interval in (0, 3)]
     return [data + random.bytes(10) for data in files]

@@ -99,16 +99,11 @@ def features_of(
 
 
 def _as_quick_file(data: bytes, name: str) -> bytes | None:
-    """A JPEG file with the same pixels that can be cut, if there is one. It is several times smaller than tiles."""
-    if _can_be_cut(data):
-        return data
-    rewritten = as_baseline(data, name)
-    return rewritten if rewritten and _can_be_cut(rewritten) else None
-
-
-def _can_be_cut(data: bytes) -> bool:
-    header = _native.probe(data)
-    return header is not None and header[1] is not None
+    """A JPEG file with the same pixels that can be indexed, if there is one. It is several times smaller than tiles."""
+    _, layout, is_progressive = _native.probe(data) or (None, None, False)
+    if is_progressive:
+        return as_baseline(data, name)
+    return data if layout else None
 
 
 def _tile_features(image: Image.Image) -> dict[str, bytes | int]:

@@ -5,8 +5,11 @@ NODE_BYTES: int
 STAGING_OVERHEAD: int  # what `stage_jpeg` needs beside the file and its index
 TASK_BYTES: int
 
-def probe(data: bytes, /) -> tuple[tuple[int, int], tuple[int, int, int, bytes] | None] | None:
-    """A tidy grey or three-component JPEG's size and `Layout`, the latter if it can be cut. None for any other file."""
+def probe(data: bytes, /) -> tuple[tuple[int, int], tuple[int, int, int, bytes] | None, bool] | None:
+    """A tidy grey or three-component JPEG's size, its `Layout` if it can be cut, and whether that is a progressive one.
+
+    None for any other file.
+    """
 
 def build_index(data: bytes, /) -> bytes | None:
     """The seek index, or None unless the file can be cut and walks cleanly to its end."""

@@ -12,6 +12,7 @@ from fastvision.image.kernels.region import Layout, decode_region
 from fastvision.image.plan import Box, Plan, band_boxes, view
 
 _MIN_INDEXED_BYTES = 3000  # a smaller file is decoded whole sooner than its tables are built
+_LEAST_PROGRESSIVE_SHARE = 0.7  # of the whole image's time, which any box of it takes
 
 
 class _Habit(threading.local):
@@ -36,18 +37,25 @@ class Jpeg(Plan):
         name: What error messages call it.
         size: Its width and height.
         layout: That of its MCUs, if it can be cut.
+        is_progressive: Whether it is cut from the start of each scan, without an index.
         index: Its seek index, if one was stored with it; empty for none.
     """
 
     channels = 3
 
     def __init__(
-        self, data: bytes, name: str, size: tuple[int, int], layout: Layout | None, index: bytes | None
+        self,
+        data: bytes,
+        name: str,
+        size: tuple[int, int],
+        layout: Layout | None,
+        is_progressive: bool,
+        index: bytes | None,
     ) -> None:
         self.width, self.height = self._size = size
         self.data, self.name = data, name
-        self._layout = layout
-        self._index = index
+        self._layout, self._is_progressive = layout, is_progressive
+        self._index = b"" if is_progressive else index
         self._whole: Pixels | None = None
         self._share_asked = 0.0
 
@@ -55,13 +63,16 @@ class Jpeg(Plan):
         return self._pixels(box, self._is_last_view(box) and self._share_asked < 1)
 
     def bands(self, box: Box) -> Iterator[Pixels]:
+        if self._is_progressive:  # each band would read the scans again
+            return super().bands(box)
         is_last_view = self._is_last_view(box)
         return (self._pixels(band, is_last_view) for band in band_boxes(box))
 
     def _is_last_view(self, box: Box) -> bool:
         """Counts the view, and guesses."""
         expect_more = _habit.many_views
-        self._share_asked += (box[2] - box[0]) * (box[3] - box[1]) / (self.width * self.height)
+        share = (box[2] - box[0]) * (box[3] - box[1]) / (self.width * self.height)
+        self._share_asked += max(share, _LEAST_PROGRESSIVE_SHARE) if self._is_progressive else share
         _habit.many_views = self._share_asked > 1
         return not expect_more and self._share_asked <= 1
 
@@ -82,9 +93,9 @@ class Jpeg(Plan):
     def known_index(self) -> tuple[bytes | None, bytes]:
         """The seek index if one has been built, without building it; or else None, and the key to keep one under.
 
-        The index is empty if the file cannot be cut.
+        The index is empty if the file can have none.
         """
-        if not self._layout:
+        if not self._layout or self._is_progressive:
             return b"", b""
         if self._index:
             return self._index, b""
@@ -95,13 +106,17 @@ class Jpeg(Plan):
         return index, key
 
     def seek_index(self) -> bytes:
-        """The index, which is built now if need be; empty if the file cannot be cut, or is too small to gain."""
+        """The index, which is built now if need be; empty if the file can have none, or is too small to gain."""
         if self._index is None:
             self._index = seek_index_of(self.data) if self._layout else b""
         return self._index
 
+    def can_be_cut(self) -> bool:
+        """Whether a box costs less than the whole image, as far as is known."""
+        return bool(self._layout and (self._is_progressive or self.seek_index()))
+
     def _decode_part(self, box: Box) -> Pixels | None:
-        if not (self._layout and self.seek_index()):
+        if not (self._layout and self.can_be_cut()):
             return None
         pixels = decode_region(self.data, self.seek_index(), *self._layout, *self._size, *box)
         if pixels is None:

@@ -63,9 +63,9 @@ class Trace:
         self._since = time.perf_counter()
 
     def _note_whole(self, file: Any) -> None:
-        if file is not self._whole_file and not file.seek_index():
+        if file is not self._whole_file and not file.can_be_cut():
             self._whole_file = file
-            self.fallbacks["decoded whole by libjpeg-turbo: progressive, tiny, or with a rare colour layout"] += 1
+            self.fallbacks["decoded whole by libjpeg-turbo: tiny, or with a rare layout"] += 1
 
     def _close(self) -> None:
         _, stage = self._open.pop()

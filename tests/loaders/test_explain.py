@@ -16,7 +16,7 @@ from tests.loaders.common import Calling, both_kinds, images, training_set
 @both_kinds
 def test_explain(image_folder, tmp_path, worker_type):
     folder = shutil.copytree(image_folder, tmp_path / "images")
-    Image.open(folder / "ant/00.jpg").save(folder / "ant/00.jpg", progressive=True)
+    Image.open(folder / "ant/00.jpg").save(folder / "ant/00.jpg", keep_rgb=True)
     Image.open(folder / "ant/03.jpg").save(folder / "ant/03.jpg", "PNG")
     dataset = training_set(folder)
     dataset.transform.transforms.insert(2, lambda image: image.filter(ImageFilter.EMBOSS))

@@ -9,13 +9,13 @@ from tests.pictures import encoded, noise, photograph, stripes
 AC_SYMBOLS = [0x00, 0xF0, *(run << 4 | size for run in range(16) for size in range(1, 11))]
 
 
-def random_encoded(random, largest=260):
+def random_encoded(random, largest=260, **options):
     """As real encoders write them."""
     width, height = (int(random.choice([random.integers(5, 40), random.integers(5, largest)])) for _ in range(2))
     image = [photograph(width, height, random.integers(99)), noise(width, height), stripes(width, height)][
         random.choice(3, p=[0.5, 0.35, 0.15])
     ]
-    options = {"quality": int(random.choice([20, 75, 90, 100])), "optimize": bool(random.integers(2))}
+    options |= {"quality": int(random.choice([20, 75, 90, 100])), "optimize": bool(random.integers(2))}
     options |= [{}, {}, {"restart_marker_rows": 1}, {"restart_marker_blocks": int(random.integers(1, 30))}][
         random.integers(4)
     ]
@@ -45,18 +45,18 @@ def random_table(random, symbols):
     return bytes([lengths.count(length) for length in range(1, 17)] + symbols), codes
 
 
-def _value_bits(value):
+def value_bits(value):
     size = abs(value).bit_length()
     return format(value if value > 0 else value + 2**size - 1, f"0{size}b") if size else ""
 
 
 def _random_block(random, difference, dc_codes, ac_codes, largest):
-    bits, position, density = [dc_codes[len(_value_bits(difference))], _value_bits(difference)], 1, random.random()
+    bits, position, density = [dc_codes[len(value_bits(difference))], value_bits(difference)], 1, random.random()
     while position < 64:  # a last run may overshoot the block, which libjpeg tolerates
         if random.random() > density**0.3:
             return "".join([*bits, ac_codes[0x00]])
         run = min(int(random.geometric(0.4)) - 1, 15)
-        value = _value_bits(int(random.integers(-largest, largest + 1)) if run < 12 else 0)
+        value = value_bits(int(random.integers(-largest, largest + 1)) if run < 12 else 0)
         if value or run >= 12:
             run = run if value else 15
             bits += [ac_codes[run << 4 | len(value)], value]

@@ -13,7 +13,7 @@ CUTTABLE = [[(1, 1)], [(2, 2)], [(1, 1), *CHROMA], [(2, 1), *CHROMA], [(2, 2), *
 
 
 def check_boxes(data, random, count=12):
-    size, layout = _native.probe(data)
+    size, layout, _ = _native.probe(data)
     index, expected = _native.build_index(data), pillow_rgb(data)
     for left, top, right, bottom in [(0, 0, *size), *(random_box(random, *size) for _ in range(count))]:
         pixels = decode_region(data, index, *layout, *size, left, top, right, bottom)

@@ -54,7 +54,7 @@ def test_mutations(seed, monkeypatch):
 def test_a_wrong_index_stays_within_bounds(seed):
     random = np.random.default_rng(seed)
     data = encoded(noise(160, 120), subsampling=seed % 3, restart_marker_blocks=seed % 2 * 3)
-    size, layout = _native.probe(data)
+    size, layout, _ = _native.probe(data)
     refused = 0
     for _ in range(200):
         index = np.frombuffer(_native.build_index(data), np.uint8).copy()

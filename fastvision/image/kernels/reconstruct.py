@@ -14,7 +14,7 @@ from fastvision.image.kernels.allocation import empty, zeros
 from fastvision.image.kernels.common import Pixels, clipped
 from fastvision.image.kernels.compiling import helper, inlined
 
-GROUP_MCUS = 16  # as in csrc/cut.h
+GROUP_MCUS = 16  # as in csrc/coefficients.h
 BLOCK_STRIDE = 64 * GROUP_MCUS
 RGB_LANES = 32
 _HALF_LANES = RGB_LANES // 2
@@ -111,12 +111,18 @@ def _transform_rows(work: Any, strips: Any, start: int, stride: int) -> None:
         simd.store(strips, start + row * stride, simd.reinterpret(simd.interleave(halves), uint8))
 
 
+@inlined
+def component_of(block: int, blocks: int) -> int:
+    """That of one `block` of an MCU's `blocks`."""
+    return max(block - blocks + 3, 0) if blocks > 1 else 0
+
+
 @helper
 def inverse_dct(coefficients: NDArray[np.int16], quantisers: Any, first_mcu: int, mcus: int, strips: Any) -> bool:
     """Writes whole groups of MCUs. False if a block is so far out of range that libjpeg-turbo might differ.
 
     Args:
-        coefficients: As csrc/cut.h lays them out.
+        coefficients: As csrc/coefficients.h lays them out.
         quantisers: 64 for each component.
         first_mcu: Where in the strips the first goes.
         mcus: How many there are.
@@ -128,7 +134,7 @@ def inverse_dct(coefficients: NDArray[np.int16], quantisers: Any, first_mcu: int
     out_of_range = False
     for mcu in range(0, mcus, GROUP_MCUS):
         for block in range(blocks):
-            component = max(block - blocks + 3, 0) if blocks > 1 else 0
+            component = component_of(block, blocks)
             start = (mcu // GROUP_MCUS * blocks + block) * BLOCK_STRIDE
             out_of_range |= _transform_columns(coefficients, start, quantisers, 64 * component, work)
             _transform_rows(work, strips, 8 * (block * stride + first_mcu + mcu), stride)

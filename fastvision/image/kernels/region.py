@@ -1,4 +1,4 @@
-"""Decodes one box of a JPEG file through its seek index.
+"""Decodes one box of a JPEG file through the cut.
 
 It is one kernel, which calls the C extension itself, because taking the GIL back between stages can cost a thread as
 much time as a stage.
@@ -20,12 +20,12 @@ Layout = tuple[int, int, int, bytes]
 
 _BAND_BLOCKS = 2560  # cut at a time, so that their coefficients stay in the cache
 _MIN_BAND_ROWS = 8  # the cut decodes several rows at once
-_BYTES = typeof(b"")
+BYTES = typeof(b"")
 
-_cut: Any = types.ExternalFunction("fastvision_cut", uint8(*[types.voidptr, intp] * 3, *[intp] * 4))
+cut: Any = types.ExternalFunction("fastvision_cut", uint8(*[types.voidptr, intp] * 3, *[intp] * 4))  # csrc/cut.h
 
 
-@kernel(_BYTES, _BYTES, intp, intp, intp, _BYTES, intp, intp, intp, intp, intp, intp)
+@kernel(BYTES, BYTES, intp, intp, intp, BYTES, intp, intp, intp, intp, intp, intp)
 def decode_region(
     data: bytes,
     index: bytes,
@@ -44,7 +44,7 @@ def decode_region(
 
     Args:
         data: The file.
-        index: Its seek index.
+        index: Its seek index. A progressive file has none.
         blocks: In an MCU. This and the next three are the file's `Layout`.
         across: An MCU's luma blocks across.
         down: Its luma blocks down.
@@ -64,6 +64,7 @@ def decode_region(
     columns, rows = end_column - first_column, end_row - first_row
 
     bands = max(min(rows * columns * blocks // _BAND_BLOCKS + 1, rows // _MIN_BAND_ROWS), 1)
+    bands = bands if len(index) else 1  # a progressive file is read from its start each time
     band_rows = round_up((rows - 1) // bands + 1, 4)
     coefficients = empty((band_rows * columns // GROUP_MCUS + 1) * blocks * BLOCK_STRIDE, np.int16)
     # An odd number of cache lines keeps the rows in different cache sets. There is room for a last whole group.
@@ -73,7 +74,7 @@ def decode_region(
     for row in range(first_row, end_row, band_rows):
         end = min(row + band_rows, end_row)
         buffers = file.ctypes, len(data), checkpoints.ctypes, len(index), coefficients.ctypes, coefficients.nbytes
-        if _cut(*buffers, first_column, row, end_column, end) == 0:
+        if cut(*buffers, first_column, row, end_column, end) == 0:
             return None
         first_mcu, mcus = (row - first_row) * columns, (end - row) * columns
         if not reconstruct.inverse_dct(coefficients, quantisers, first_mcu, mcus, strips):
