@@ -42,6 +42,11 @@ CASES: dict[str, tuple[dict[str, Any], int, int, int]] = {
     "PNG, RGBA": ({"file_format": "PNG", "mode": "RGBA"}, 224, 64, 32),
     "PNG, grey": ({"file_format": "PNG", "mode": "L"}, 224, 128, 32),
     "PNG, palette": ({"file_format": "PNG", "mode": "P"}, 224, 128, 32),
+    "WebP": ({"file_format": "WEBP"}, 224, 64, 32),
+    "WebP, lossless": ({"file_format": "WEBP", "lossless": True, "method": 1}, 224, 64, 32),
+    "BMP": ({"file_format": "BMP"}, 224, 128, 32),
+    "TIFF": ({"file_format": "TIFF", "quality": None}, 224, 128, 32),
+    "TIFF, LZW": ({"file_format": "TIFF", "quality": None, "compression": "tiff_lzw"}, 224, 64, 32),
     "2 megapixels": ({"size": (1750, 1250)}, 224, 32, 16),
     "24 megapixels": ({"size": (6000, 4000)}, 224, 4, 4),
 }
@@ -51,9 +56,9 @@ def files_of(originals: list[bytes], size: Any = None, mode: str = "RGB", **opti
     files = []
     for data in saved_as(originals, "BMP", size) if size and size[0] > 500 else originals:
         image = Image.open(io.BytesIO(data)).convert(mode)
-        image.resize(size or image.size).save(
-            file := io.BytesIO(), options.get("file_format", "JPEG"), **{"quality": 90, "icc_profile": None} | options
-        )
+        chosen = {name: value for name, value in ({"quality": 90} | options).items() if value is not None}
+        image = image.resize(size or image.size)
+        image.save(file := io.BytesIO(), options.get("file_format", "JPEG"), icc_profile=None, **chosen)
         files.append(file.getvalue())
     return files
 
@@ -98,6 +103,8 @@ def main() -> None:
             loaders = interfaces(
                 write_unseen_copies(files_of(originals, **saving), count, Path(temporary)), side, batch
             )
+            if saving.get("file_format") in ("BMP", "TIFF"):  # torchvision's own decoder does not read them
+                loaders["tensors"] = loaders["Pillow"]
             rounds = [{name: rate(loader) for name, loader in loaders.items()} for _ in range(options.rounds + 1)]
         rates = {name: median(own[name] for own in rounds[1:]) for name in loaders}
         pillow, tensors, alone, *ours = rates.values()
