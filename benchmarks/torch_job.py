@@ -48,19 +48,21 @@ class Classifier(pl.LightningModule):
 
 
 def main(folder: Path, name: str, route: str, processes: int) -> None:
+    name, _, precision = name.partition(" ")
     model, batch_size = Classifier(name, folder), GLOBAL_BATCH // processes
+    options = OPTIONS | {"precision": precision or "32-true"}
     if "LOCAL_RANK" not in os.environ:
         stamp(folder)
     if route == "stock":
         workers = len(os.sched_getaffinity(0)) // processes
         dataset = image_folder(torchvision, folder, "train")
         loader = torch.utils.data.DataLoader(dataset, batch_size, True, num_workers=workers, persistent_workers=True)
-        pl.Trainer(devices=processes, strategy="ddp" if processes > 1 else "auto", **OPTIONS).fit(model, loader)
+        pl.Trainer(devices=processes, strategy="ddp" if processes > 1 else "auto", **options).fit(model, loader)
     else:
         import fastvision
 
         ours = fastvision.loaders.Loader(image_folder(fastvision, folder, "train"), batch_size, True)
-        fastvision.train.fit(model, ours, num_processes=processes, **OPTIONS)
+        fastvision.train.fit(model, ours, num_processes=processes, **options)
 
 
 if __name__ == "__main__":

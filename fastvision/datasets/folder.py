@@ -124,6 +124,10 @@ class DatasetFolder(VisionDataset):
             return self._found.labels()
         return [label for _, label in self.samples]
 
+    def path_at(self, index: int) -> str:
+        """The path of the sample at `index`, without reading its file."""
+        return vars(self).get("samples", self._found)[index][0]
+
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, target = vars(self).get("samples", self._found)[index]
         return self.apply_transforms(self.loader(path), target)

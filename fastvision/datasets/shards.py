@@ -87,6 +87,11 @@ class ShardedDataset(MaskedDataset):
         """An integer for each sample that depends on that sample alone, and costs no read."""
         return self._table["checksum"]
 
+    @property
+    def stored_bytes(self) -> int:
+        """The size of all its files."""
+        return sum(file.size for file in self._files)
+
     def target_at(self, index: int) -> Any:
         """The target of the sample at `index`, from before any transform, without decoding its image."""
         return self._target(*self._locate(index))

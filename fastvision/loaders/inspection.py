@@ -1,15 +1,22 @@
 """What a loader can tell about a dataset by looking at it. Types must match exactly, as a subclass may do anything."""
 
+import os
+import statistics
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from fastvision.datasets.shards import ShardedDataset
 from fastvision.datasets.vision import StandardTransform, VisionDataset
 from fastvision.frameworks import is_tensor, loaded
 from fastvision.image import open_image
 from fastvision.transforms.inspection import foreign_step, uses_torch_generator
+
+_SMALL_FILE_BYTES = 12_000  # a JPEG file of about 160 px
+_MANY_FILES = 2000  # fewer are loaded in the time that processes take to start
+_MEASURED_FILES = 16
 
 
 def is_torchs(value: Any, *names: str) -> bool:
@@ -83,9 +90,25 @@ def draws_from_torch(dataset: Any) -> bool:
     return any(uses_torch_generator(step) for part in parts for step in _steps_of(part))
 
 
-def is_in_memory(dataset: Any) -> bool:
-    """Then loading is mostly Python."""
-    return all(is_ours(part) and hasattr(part, "data") for part in parts_of(dataset))
+def has_light_samples(dataset: Any) -> bool:
+    """Whether its images are in memory, or are many small files. Loading them is then mostly Python."""
+    parts = parts_of(dataset)
+    if not all(map(is_ours, parts)):
+        return False
+    on_disk = [part for part in parts if not hasattr(part, "data")]
+    return not on_disk or (len(dataset) >= _MANY_FILES and all(map(_has_small_files, on_disk)))
+
+
+def _has_small_files(dataset: Any) -> bool:
+    if isinstance(dataset, ShardedDataset):
+        return dataset.stored_bytes < _SMALL_FILE_BYTES * len(dataset)
+    if not hasattr(dataset, "path_at"):
+        return False
+    try:
+        indices = range(0, len(dataset), len(dataset) // _MEASURED_FILES + 1)
+        return statistics.mean(os.path.getsize(dataset.path_at(index)) for index in indices) < _SMALL_FILE_BYTES
+    except (OSError, ValueError, TypeError):  # loading the sample will say what is wrong with it
+        return False
 
 
 def has_unforkable_tensors(dataset: Any) -> bool:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fastvision import randomness
 from fastvision.frameworks import loaded, require
 from fastvision.loaders import inspection
@@ -104,28 +106,41 @@ def _batch_format(output: OutputOptions) -> BatchFormat:
     )
 
 
+def _kept_images(pipeline: Pipeline) -> np.ndarray | None:
+    """The dataset's array of images, if the GPU now holds a copy."""
+    images = inspection.images_in_memory(pipeline.work.dataset) if pipeline.gpu else None
+    return images if pipeline.gpu and images is not None and pipeline.gpu.keep(images) else None
+
+
 class WorkerGroup:
     """The workers of one pass, new or kept from the one before."""
 
     def __init__(self, options: PassOptions, pipeline: Pipeline, resources: Resources, seed: int) -> None:
         self.plan, self._options, self._resources = pipeline.plan, options, resources
-        work, is_asked = pipeline.work, options.workers.persistent_workers
-        # Workers that run only our code are kept unasked, as nobody can tell while the dataset stays the same.
-        has_users_code = work.is_foreign or work.collate_fn or options.workers.worker_init_fn
-        is_invisible = not has_users_code and options.workers.worker_type == "auto" and self.plan.kind == "processes"
-        self._keeps_workers = is_asked or is_invisible
-        contents = fingerprint(work.dataset) if options.cache_mb or (is_invisible and not is_asked) else None
-        if contents and options.cache_mb:
-            watches_globals = work.generator_use != "keyed" and self.plan.kind != "threads"
-            arena = resources.cache(options.cache_mb << 20, contents)
-            work = replace(work, cache=SampleCache(arena, work.generator_use != "keyed", watches_globals))
-        if is_invisible and not is_asked and pipeline.gpu:  # so the copy is of the array that the workers have
-            images = inspection.images_in_memory(work.dataset)
-            work = replace(work, images_on_gpu=images if images is not None and pipeline.gpu.keep(images) else None)
-        work = replace(work, source_epoch=options.schedule.progress.link.known_epoch)
+        is_kept_unasked = self._is_unnoticed(pipeline.work) and not options.workers.persistent_workers
+        self._keeps_workers = is_kept_unasked or options.workers.persistent_workers
+        contents = fingerprint(pipeline.work.dataset) if options.cache_mb or is_kept_unasked else None
+        work = replace(
+            pipeline.work,
+            cache=self._cache(pipeline.work, contents) if contents and options.cache_mb else None,
+            # Only with the fingerprint is the GPU's copy known to be of the array that the workers have.
+            images_on_gpu=_kept_images(pipeline) if is_kept_unasked else None,
+            source_epoch=options.schedule.progress.link.known_epoch,
+        )
         purpose = work.form, work.on_error, id(work.collate_fn), work.images_on_gpu is None, str(options.output.device)
         self._key: Hashable = repr((purpose, self.plan.cpus, options.cache_mb, contents, bool(loaded("torch"))))
         self.workers = self._started(work, pipeline.gpu, seed)
+
+    def _is_unnoticed(self, work: Work) -> bool:
+        """Whether nobody could tell that workers are kept while the dataset stays the same: they run only our code."""
+        options = self._options.workers
+        has_users_code = work.is_foreign or work.collate_fn or options.worker_init_fn
+        return not has_users_code and options.worker_type == "auto" and self.plan.kind == "processes"
+
+    def _cache(self, work: Work, contents: bytes) -> SampleCache:
+        uses_globals = work.generator_use != "keyed"
+        arena = self._resources.cache(self._options.cache_mb << 20, contents)
+        return SampleCache(arena, uses_globals, uses_globals and self.plan.kind != "threads")
 
     def _started(self, work: Work, gpu: GpuOutput | None, seed: int) -> Workers:
         options, plan = self._options.workers, self.plan

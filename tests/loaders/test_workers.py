@@ -13,9 +13,12 @@ import psutil
 import pytest
 import torch
 
-from fastvision.loaders import Loader, queueing
+from fastvision import transforms
+from fastvision.datasets import ImageFolder, pack
+from fastvision.loaders import Loader, inspection, queueing
 from fastvision.loaders.workers import processes
 from tests.loaders.common import Calling, Draws, both_kinds, flat, images, indices, training_set
+from tests.pictures import noise
 from tests.scripts import run, start
 
 
@@ -61,6 +64,22 @@ def test_timeout_holds_without_workers_and_for_a_large_batch(monkeypatch):
         with pytest.raises(RuntimeError, match="timeout"):
             next(iter(Loader(Calling(10**6, lambda _: release.wait(60)), 10**5, True, timeout=0.1, **options)))
     release.set()
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize(("side", "count", "processes"), [(16, 40, 2), (16, 39, 0), (200, 40, 0)])
+def test_many_small_files_get_processes(tmp_path, monkeypatch, side, count, processes, is_packed):
+    monkeypatch.setattr(inspection, "_MANY_FILES", 40)
+    (tmp_path / "files/ant").mkdir(parents=True)
+    for number in range(count):
+        noise(side, side).save(tmp_path / f"files/ant/{number}.jpg")
+    dataset = ImageFolder(tmp_path / "files")
+    dataset = pack(dataset, tmp_path / "pack", progress=False) if is_packed else dataset
+    dataset.transform = transforms.ToTensor()
+    before = set(multiprocessing.active_children())
+    batches = iter(Loader(dataset, 4, num_workers=2))
+    assert next(batches)[0].shape == (4, 3, side, side)
+    assert len(set(multiprocessing.active_children()) - before) == processes
 
 
 def test_a_pass_goes_on_after_a_timeout():

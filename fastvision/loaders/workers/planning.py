@@ -84,7 +84,7 @@ def _kind(work: Work, sampling: SamplingOptions, options: WorkerOptions, count: 
         return "processes", f"{foreign} may use global generators, hold the GIL or not be thread-safe"
     if work.uses_globals:
         return "processes", "v2 transforms draw from torch's global generator"
-    if work.renders_on_gpu or count > _MAX_THREADS or (count > 1 and inspection.is_in_memory(work.dataset)):
+    if work.renders_on_gpu or count > _MAX_THREADS or (count > 1 and inspection.has_light_samples(work.dataset)):
         return "processes", "threads would wait for the GIL"
     return "threads", "all of the pipeline is fastvision's"
 

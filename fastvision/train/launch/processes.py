@@ -111,15 +111,6 @@ class Processes:
             if self._failure:
                 release()
 
-    def send_signal(self, number: int) -> None:
-        """Signals each rank that still runs.
-
-        Args:
-            number: The signal.
-        """
-        for process in self._processes.values():
-            process.send_signal(number)
-
     def close(self) -> None:
         """Ends every rank, and whatever they have started."""
         self._is_closing.set()
