@@ -72,10 +72,15 @@ def reads_batches(dataset: Any) -> bool:
     return reads_batches(dataset.dataset) if is_torchs(dataset, "Subset") else bool(getattr(dataset, "__getitems__", 0))
 
 
+def is_container(dataset: Any) -> bool:
+    """Whether it only holds its samples."""
+    return type(dataset) in (list, tuple, range, np.ndarray) or is_torchs(dataset, "TensorDataset")
+
+
 def foreign_code(dataset: Any) -> str | None:
     """The name of something in it that may use global generators, hold the GIL or not be thread-safe."""
     for part in parts_of(dataset):
-        if type(part) in (list, tuple, range, np.ndarray) or is_torchs(part, "TensorDataset"):
+        if is_container(part):
             continue
         if not (is_ours(part) and isinstance(part, VisionDataset)) or is_iterable(part):
             return type(part).__qualname__

@@ -15,6 +15,7 @@ from fastvision import randomness
 from fastvision.frameworks import loaded, require
 from fastvision.loaders import inspection
 from fastvision.loaders.batching.formats import BatchFormat
+from fastvision.loaders.batching.gathering import can_gather
 from fastvision.loaders.caching import SampleCache
 from fastvision.loaders.fingerprint import fingerprint
 from fastvision.loaders.options import OutputOptions, WorkerOptions
@@ -72,6 +73,8 @@ def prepare(options: PassOptions) -> Pipeline:
         cache=None,
         renders_on_gpu=bool(gpu and gpu.renders),
     )
+    is_plain = sampling.is_batched and not (output.collate_fn or gpu or options.cache_mb)
+    work = replace(work, gathers=is_plain and can_gather(sampling.dataset, form))
     steps = schedule.step_count() if schedule.is_sized() and not sampling.is_iterable else None
     plan = plan_workers(work, sampling, options.workers, steps)
     if gpu:  # processes build batches in shared memory, which is pinned as it is

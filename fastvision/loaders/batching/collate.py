@@ -97,6 +97,9 @@ class _Collation:
             return torch.tensor(values, dtype=torch.float64 if isinstance(first, float) else None, device="cpu")
         if isinstance(first, Column) and all(value is first for value in values):
             return first.tensor() if torch else _as_numpy(first.rows, self._form, first.from_tensors)
+        if torch and set(map(type, values)) == {torch.Tensor}:
+            with suppress(RuntimeError):  # their shapes differ
+                return torch.stack(values)
         shapes = [tuple(getattr(value, "shape", ())) for value in values]
         values = [_row_of(value, row) if isinstance(value, Column) else value for row, value in enumerate(values)]
         if len(set(shapes)) > 1:

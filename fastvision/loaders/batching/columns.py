@@ -16,7 +16,7 @@ from fastvision.loaders.batching.formats import BatchFormat
 
 Path = tuple[Any, ...]  # the keys that lead to a field of a sample
 
-_MIN_PLACED_BYTES = 16384  # smaller arrays are stacked at the end, which takes less Python
+MIN_PLACED_BYTES = 16384  # smaller arrays are stacked at the end, which takes less Python
 
 
 class Memory(Protocol):
@@ -129,10 +129,12 @@ def _large_array(value: Any) -> np.ndarray | None:
     """The value as an array, if it is worth a column."""
     if type(value) is np.ndarray or type(value) is np.memmap:
         is_plain = value.dtype.kind in "biuf" and value.dtype.isnative
-        return value if is_plain and value.nbytes >= _MIN_PLACED_BYTES else None
-    if not is_tensor(value) or not type(value).__module__.startswith(("torch", "fastvision.")):
-        return None  # a user's subclass may have its own way to be stacked
+        return value if is_plain and value.nbytes >= MIN_PLACED_BYTES else None
+    if not is_tensor(value):
+        return None
     try:
-        return value.numpy() if value.nbytes >= _MIN_PLACED_BYTES else None
+        # A user's subclass may have its own way to be stacked.
+        is_suitable = value.nbytes >= MIN_PLACED_BYTES and type(value).__module__.startswith(("torch", "fastvision."))
+        return value.numpy() if is_suitable else None
     except (TypeError, RuntimeError):  # bfloat16, sparse, on a GPU, or part of a graph
         return None

@@ -12,6 +12,7 @@ from fastvision.image.deferred import deferral
 from fastvision.loaders import inspection
 from fastvision.loaders.batching import collate
 from fastvision.loaders.batching.columns import Columns, Memory
+from fastvision.loaders.batching.gathering import gathered
 from fastvision.loaders.batching.gpu_fields import GpuFields, NeedsCpuError
 from fastvision.loaders.batching.images import with_images_deferred
 from fastvision.loaders.caching import FrozenRandomnessError
@@ -29,6 +30,10 @@ def build(
     work: Work, task: Task, memory: Memory, seeder: Seeder, is_stopping: Callable[[], bool], samples: Any = None
 ) -> Result:
     """The whole batch. A stream passes its `samples`."""
+    if work.gathers:
+        with suppress(Exception):  # loading them one by one will name the sample, or skip it
+            batch = gathered(work.dataset, task.step.indices, work.form)
+            return Result(_delivered(batch, work, task), task.step.end, {}, {})
     try:
         builder = BatchBuilder(work, task, memory)
         with deferring(work, task.on_cpu):
@@ -47,6 +52,10 @@ def build(
         return build(work, task._replace(on_cpu=True), memory, seeder, is_stopping, given)
     finally:
         seeder.end_batch()
+
+
+def _delivered(batch: Any, work: Work, task: Task) -> Any:
+    return work.form.pinned(work.form.applied(collate.emptied(batch) if task.step.is_empty else batch))
 
 
 def row_groups(work: Work, size: int, workers: int = 1) -> list[range]:
@@ -219,10 +228,7 @@ class BatchBuilder:
             if columns:
                 columns.keep(kept)
         seeder.begin_collation(derive_seed(self._task.seed, ~step.positions[0]))
-        batch = self._collated(samples)
-        if step.is_empty:
-            batch = collate.emptied(batch)
-        batch = work.form.pinned(work.form.applied(batch))
+        batch = _delivered(self._collated(samples), work, self._task)
         return Result(batch, step.end, self._skipped, self._stand_ins, gpu_fields.finish() if gpu_fields else None)
 
     def _collated(self, samples: Any) -> Any:

@@ -76,6 +76,8 @@ def _kind(work: Work, sampling: SamplingOptions, options: WorkerOptions, count: 
         if sampling.is_iterable or (foreign and generators_in(work.dataset, work.collate_fn)):
             return "caller", "threads could not seed an iterable dataset, or the generators that a dataset holds"
         return "threads", "they were asked for"
+    if options.num_workers is None and work.gathers and not foreign:
+        return "caller", "a batch of small samples in memory is copied sooner than a worker could hand it over"
     if options.num_workers is None and inspection.has_unforkable_tensors(work.dataset):
         return "caller", "the dataset holds tensors that are on a device or need gradients"
     if multiprocessing.current_process().daemon:

@@ -31,6 +31,7 @@ class Work:
     on_error: OnError
     cache: SampleCache | None
     renders_on_gpu: bool
+    gathers: bool = False  # whether its samples are ready in memory, and small
     images_on_gpu: np.ndarray | None = None  # the dataset's own array, of which the GPU has a copy
     source_epoch: int | None = None  # the one that a stream had when the worker copied it
 
@@ -41,7 +42,7 @@ class Work:
     @property
     def builds_whole_batches(self) -> bool:
         """Whether one worker has to make all of a batch."""
-        return self.reads_batches or self.renders_on_gpu
+        return self.reads_batches or self.renders_on_gpu or self.gathers
 
     @property
     def is_foreign(self) -> bool:
