@@ -9,6 +9,7 @@ import torch
 from torch import distributed
 
 from fastvision.train.lightning import internals
+from fastvision.train.lightning.meeting import Meeting
 
 _REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "mean": torch.mean,
@@ -26,15 +27,19 @@ class Collectives:
 
     Args:
         trainer: The trainer whose ranks take part.
+
+    Attributes:
+        meeting: A quicker way for flags, where the ranks share memory.
     """
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
+        self.meeting: Meeting | None = None
         self._group: Any = None
         self._works: deque[Any] = deque(maxlen=_KEPT_WORKS)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_group": None, "_works": deque(maxlen=_KEPT_WORKS)}
+        return vars(self) | {"meeting": None, "_group": None, "_works": deque(maxlen=_KEPT_WORKS)}
 
     def connect(self) -> None:
         """For all ranks, once the default process group exists."""
@@ -81,6 +86,8 @@ class Collectives:
 
     def on_any_rank(self, *flags: bool) -> list[bool]:
         """For each flag, whether some rank has set it."""
+        if self.meeting:
+            return self.meeting.meet(*flags)
         counts = torch.tensor(flags, dtype=torch.int32, device="cpu")
         self._wait(distributed.all_reduce(counts, group=self._group, async_op=True))
         return [count > 0 for count in counts.tolist()]

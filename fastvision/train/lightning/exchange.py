@@ -6,41 +6,41 @@ import os
 import torch
 from torch import distributed
 
+from fastvision.train.lightning.meeting import HEADER_BYTES, Meeting
+
 
 class SharedExchange:
     """Each rank writes its bucket to a slot, and averages its own part of all slots, so all get the same bits.
 
     Args:
-        descriptor: An empty file that all ranks have inherited.
+        descriptor: A file that all ranks have inherited.
+        meeting: Theirs, which has the start of that file.
     """
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, meeting: Meeting) -> None:
+        self._descriptor, self.meeting = descriptor, meeting
         self._slots = torch.empty(0, 0, dtype=torch.uint8, device="cpu")
 
-    def __reduce__(self) -> tuple[type, tuple[int]]:
-        return type(self), (self._descriptor,)
-
     def average(self, values: torch.Tensor) -> None:
-        """Replaces a flat tensor by its mean over the ranks. They wait in gloo, which notices one that has died."""
+        """Replaces a flat tensor by its mean over the ranks."""
         rank, world_size = distributed.get_rank(), distributed.get_world_size()
         if values.nbytes > self._slots.shape[1]:
             self._grow(world_size + 1, values.nbytes)
         *slots, mean = self._slots[:, : values.nbytes].view(values.dtype)
         torch.div(values, world_size, out=slots[rank])
-        distributed.barrier()
+        self.meeting.meet(subject=values.nbytes)
         own = slice(len(values) * rank // world_size, len(values) * (rank + 1) // world_size)
         torch.add(slots[0][own], slots[1][own], out=mean[own])
         for slot in slots[2:]:
             mean[own] += slot[own]
-        distributed.barrier()
+        self.meeting.meet(subject=values.nbytes)
         values.copy_(mean)
 
     def _grow(self, count: int, size: int) -> None:
-        distributed.barrier()  # another rank may still be reading the last mean, where a slot is about to be
+        self.meeting.meet(subject=size)  # another rank may still be reading the last mean, where a slot is about to be
         size += -size % mmap.PAGESIZE
-        os.ftruncate(self._descriptor, count * size)
-        memory = mmap.mmap(self._descriptor, count * size)
+        os.ftruncate(self._descriptor, HEADER_BYTES + count * size)
+        memory = mmap.mmap(self._descriptor, count * size, offset=HEADER_BYTES)
         self._slots = torch.frombuffer(memory, dtype=torch.uint8).view(count, size)
 
 

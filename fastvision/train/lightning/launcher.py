@@ -17,6 +17,7 @@ from fastvision.structures import leaves
 from fastvision.train import launch
 from fastvision.train.lightning import internals, predictions
 from fastvision.train.lightning.exchange import SharedExchange
+from fastvision.train.lightning.meeting import Meeting
 from fastvision.train.lightning.session import Session
 
 _HANDLE_MODULES = {"_io", "_thread", "socket", "sqlite3", "mmap", "h5py", "lmdb"}
@@ -60,17 +61,18 @@ def _run_on_new_ranks(trainer: Any, session: Session, action: "partial[Any]", me
     terminated = trainer.package.lightning.utilities.exceptions.SIGTERMException
     if placement.starts_ranks:
         module.cpu()  # or every rank would open the GPU that it is on
-    exchange = SharedExchange(memory) if placement.starts_ranks and not placement.gpus else None
+    Meeting.prepare(memory)
+    shared = memory if placement.starts_ranks and not placement.gpus else None
     given = [trainer.latest_model, *trainer.callbacks, *trainer.loggers, *leaves(action.args)]
     holders = {id(holder): holder for holder in given if hasattr(holder, "__weakref__")}
 
     def in_caller(rank: launch.Rank) -> Any:
         _have_run.update(holders)
-        return _run(trainer, session, action, rank, exchange)
+        return _run(trainer, session, action, rank, shared)
 
     try:
         return launch.run(
-            partial(_run_copy, trainer, session.loaders.seed, action, exchange),
+            partial(_run_copy, trainer, session.loaders.seed, action, shared),
             placement.local_count,
             cores_per_process=placement.cores_per_process,
             gpus=placement.gpus,
@@ -100,13 +102,11 @@ def _reduce(trainer: Any, drops_handles: bool, value: Any) -> Any:
     return internals.reduce_whole(value)
 
 
-def _run_copy(
-    trainer: Any, seed: int, action: Callable[[], Any], exchange: SharedExchange | None, rank: launch.Rank
-) -> Any:
+def _run_copy(trainer: Any, seed: int, action: Callable[[], Any], shared: int | None, rank: launch.Rank) -> Any:
     warnings.filterwarnings("ignore", r"Seems like `optimizer.step\(\)` has been overridden")  # it was only pickled
     session = Session(trainer, seed)
     try:
-        result = _run(trainer, session, action, rank, exchange)
+        result = _run(trainer, session, action, rank, shared)
     except internals.tuner_exit(trainer):
         return None
     except trainer.package.lightning.utilities.exceptions.SIGTERMException:
@@ -121,14 +121,20 @@ def _run(
     session: Session,
     action: Callable[[], Any],
     rank: launch.Rank | None,
-    exchange: SharedExchange | None = None,
+    shared: int | None = None,
 ) -> Any:
+    """`shared` is the descriptor of memory that all ranks have, if they do."""
     placement, strategy = trainer.placement, trainer.strategy
     if rank and placement.needs_group and not placement.has_own_environment:
         backend = getattr(strategy, "process_group_backend", None) or ("nccl" if placement.gpus else "gloo")
         rank.init_process_group(backend, internals.group_timeout(strategy))
+    exchange = None
+    if rank and shared is not None:
+        exchange = SharedExchange(shared, Meeting(shared, rank, internals.group_timeout(strategy)))
     with session.running(exchange):
         result = action()
         if session.signals.is_terminated:  # after the last step
             session.signals.act_alone()
+    if exchange:
+        exchange.meeting.leave()
     return session.predictions.shares(result) if trainer.state.fn == "predict" else result

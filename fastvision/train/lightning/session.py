@@ -65,6 +65,7 @@ class Session:
             self._intercept("start training epoch", self.epochs.start)
             self._intercept("skip validation", self.epochs.skip_validation)
             self._intercept("end epoch", self._end_epoch)
+            self.collectives.meeting = exchange.meeting if exchange else None
             if trainer.world_size > 1:
                 self._coordinate()
             if exchange and type(trainer.strategy) is trainer.package.lightning.strategies.DDPStrategy:
