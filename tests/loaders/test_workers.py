@@ -82,6 +82,14 @@ def test_many_small_files_get_processes(tmp_path, monkeypatch, side, count, proc
     assert len(set(multiprocessing.active_children()) - before) == processes
 
 
+@pytest.mark.parametrize(
+    ("samples", "workers", "kind"), [(20_000, 2, "processes"), (19_000, 2, "threads"), (20_000, 1, "threads")]
+)
+def test_long_passes_get_processes(image_folder, samples, workers, kind):
+    loader = Loader(training_set(image_folder), 100, sampler=[0] * samples, num_workers=workers)
+    assert loader.explain(1).startswith(f"Workers: {workers} {kind}")
+
+
 def test_a_pass_goes_on_after_a_timeout():
     batches = iter(Loader(Calling(2, lambda index: time.sleep(0.3) or index), timeout=0.05, num_workers=1))
     seen = []

@@ -17,6 +17,7 @@ from fastvision.loaders.workers.work import Work
 WorkerKind = Literal["caller", "threads", "processes"]
 
 _MAX_THREADS = 4  # a tenth of a sample's time needs the GIL, so more would queue for it
+_LONG_PASS = 20_000  # samples. Processes are up to an eighth faster than threads, and have then paid for their start.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def plan_workers(work: Work, sampling: SamplingOptions, options: WorkerOptions, 
     count = options.num_workers
     if count is None:
         count = default_count(sampling, options.worker_init_fn, cpu_count)
-    kind, reason = _kind(work, sampling, options, count)
+    kind, reason = _kind(work, sampling, options, count, (steps or 0) * (sampling.batch_size or 1))
     if kind == "caller":
         return WorkerPlan(kind, 0, reason, 1)
     if kind == "threads":
@@ -65,7 +66,9 @@ def process_context(options: WorkerOptions) -> Any:
     return multiprocessing.get_context(chosen) if isinstance(chosen, str) else chosen
 
 
-def _kind(work: Work, sampling: SamplingOptions, options: WorkerOptions, count: int) -> tuple[WorkerKind, str]:
+def _kind(
+    work: Work, sampling: SamplingOptions, options: WorkerOptions, count: int, samples: int
+) -> tuple[WorkerKind, str]:
     if count == 0:
         return "caller", "num_workers is 0"
     if options.worker_type == "processes" or options.multiprocessing_context:
@@ -88,6 +91,10 @@ def _kind(work: Work, sampling: SamplingOptions, options: WorkerOptions, count: 
         return "processes", "v2 transforms draw from torch's global generator"
     if work.renders_on_gpu or count > _MAX_THREADS or (count > 1 and inspection.has_light_samples(work.dataset)):
         return "processes", "threads would wait for the GIL"
+    # Keeping processes takes a fingerprint in each epoch, which would read all of a container.
+    is_container = any(map(inspection.is_container, inspection.parts_of(work.dataset)))
+    if count > 1 and samples >= _LONG_PASS and work.is_batched and not is_container:
+        return "processes", "the pass is long, and they share no interpreter"
     return "threads", "all of the pipeline is fastvision's"
 
 
