@@ -60,11 +60,11 @@ static void build_states(cutter *self) {
         size_t first_slot = (size_t)block * BLOCK_STRIDE;
         own[0] = (state){self->tables.dc[component], own, 0};
         for (int count = 1; count < BLOCK_SIZE; count++)
-            own[count] = (state){self->tables.ac[component], own + count, first_slot + ZIGZAG[count - 1] * GROUP_MCUS};
+            own[count] = (state){self->tables.ac[component], own + count, first_slot + coefficient_offset(count - 1)};
         /* An end of block stores its zero in the last coefficient. So does libjpeg with a run past the end. */
         bool last = block + 1 == header->blocks_in_mcu;
         state next = {last ? NULL : self->tables.dc[header->block_component[block + 1]], own + STATES_PER_BLOCK,
-                      first_slot + (BLOCK_SIZE - 1) * GROUP_MCUS};
+                      first_slot + coefficient_offset(BLOCK_SIZE - 1)};
         for (int count = BLOCK_SIZE; count < STATES_PER_BLOCK; count++) own[count] = next;
     }
 }
@@ -137,7 +137,7 @@ static inline reader begin_mcu(cutter *self, lane *own, size_t bit) {
         memset(own->dc, 0, sizeof own->dc);
         bit = (bit + 7) & ~(size_t)7;
     }
-    if (own->mcu < own->first_wanted) return (reader){bit, self->states, self->discarded + 1 + (own - self->lanes)};
+    if (own->mcu < own->first_wanted) return (reader){bit, self->states, self->discarded + 2 * (1 + own - self->lanes)};
     size_t number = own->first_output + (own->mcu - own->first_wanted);
     return (reader){bit, self->states, self->coefficients + mcu_offset(self->header, number)};
 }

@@ -273,8 +273,10 @@ static void build_ranks(eight_values *ranks) {
 static void interleave(int16_t *group) {
     int16_t blocks[GROUP_MCUS][BLOCK_SIZE];
     memcpy(blocks, group, sizeof blocks);
-    for (int index = 0; index < BLOCK_SIZE; index++)
-        for (int mcu = 0; mcu < GROUP_MCUS; mcu++) group[ZIGZAG[index] * GROUP_MCUS + mcu] = blocks[mcu][index];
+    for (int index = 0; index < BLOCK_SIZE; index++) {
+        int16_t *values = group + coefficient_offset(index);
+        for (int mcu = 0; mcu < GROUP_MCUS; mcu++) values[2 * mcu] = blocks[mcu][index];
+    }
 }
 
 bool cut_progressive(const jpeg_header *header, mcu_box box, int16_t *coefficients) {

@@ -16,6 +16,7 @@ from fastvision.image.kernels.compiling import helper, inlined
 
 GROUP_MCUS = 16  # as in csrc/coefficients.h
 BLOCK_STRIDE = 64 * GROUP_MCUS
+_PAIR_LANES = 2 * GROUP_MCUS
 RGB_LANES = 32
 _HALF_LANES = RGB_LANES // 2
 
@@ -25,18 +26,27 @@ _MAX_COLUMN_SUM = 2947
 
 
 @inlined
-def _transform(x0: Any, x1: Any, x2: Any, x3: Any, x4: Any, x5: Any, x6: Any, x7: Any, offset: int) -> Any:
-    """The 8-point inverse DCT of Loeffler, Ligtenberg and Moschytz, with 13-bit constants, plus `offset`."""
-    rotation = (x2 + x6) * 4433
-    outer, inner = rotation + x2 * 6270, rotation - x6 * 15137
-    total, difference = ((x0 + x4) << 13) + offset, ((x0 - x4) << 13) + offset
-    even0, even1, even2, even3 = total + outer, difference + inner, difference - inner, total - outer
+def _pair(first: int, second: int) -> Any:
+    """These two in turn."""
+    return simd.reinterpret(simd.filled(int32(first & 0xFFFF | second << 16), GROUP_MCUS), int16)
 
-    shared = (x1 + x3 + x5 + x7) * 9633
-    from37, from15 = shared - (x3 + x7) * 16069, shared - (x1 + x5) * 3196
-    from17, from35 = (x1 + x7) * 7373, (x3 + x5) * 20995
-    odd0, odd1 = x1 * 12299 - from17 + from15, x3 * 25172 - from35 + from37
-    odd2, odd3 = x5 * 16819 - from35 + from15, x7 * 2446 - from17 + from37
+
+@inlined
+def _dot(pairs: Any, first: int, second: int) -> Any:
+    return simd.dot_pairs(pairs, _pair(first, second))
+
+
+@inlined
+def _transform(x04: Any, x15: Any, x26: Any, x37: Any, offset: int) -> Any:
+    """The 8-point inverse DCT with libjpeg's 13-bit constants multiplied out, plus `offset`. It takes pairs of inputs."""
+    difference = _dot(x04, 8192, -8192) + offset
+    total = difference + _dot(x04, 0, 16384)  # with 8192 twice, LLVM would shift and shuffle instead
+    outer, inner = _dot(x26, 10703, 4433), _dot(x26, 4433, -10704)
+    even0, even1, even2, even3 = total + outer, difference + inner, difference - inner, total - outer
+    odd0 = _dot(x15, 11363, 6437) + _dot(x37, 9633, 2260)
+    odd1 = _dot(x15, 9633, -11362) + _dot(x37, -2259, -6436)
+    odd2 = _dot(x15, 6437, 2261) + _dot(x37, -11362, 9633)
+    odd3 = _dot(x15, 2260, 9633) + _dot(x37, -6436, -11363)
     return (
         even0 + odd0,
         even1 + odd1,
@@ -50,61 +60,56 @@ def _transform(x0: Any, x1: Any, x2: Any, x3: Any, x4: Any, x5: Any, x6: Any, x7
 
 
 @inlined
-def _dequantised(coefficients: Any, start: int, quantisers: Any, table: int, at: int) -> Any:
-    values = simd.convert(simd.load(coefficients, start + at * GROUP_MCUS, GROUP_MCUS), int32)
-    return values * quantisers[np.uintp(table + at)]
+def _high_halves(first: Any, second: Any) -> Any:
+    """Of each lane of both, as pairs."""
+    return simd.reinterpret(simd.reinterpret(simd.reinterpret(first, uint32) >> 16, int32) | second & -(1 << 16), int16)
 
 
 @inlined
-def _size(vector: Any) -> Any:
-    return simd.maximum(vector, 0 - vector)
+def _dequantised(coefficients: Any, start: int, quantisers: Any, table: int, at: int) -> Any:
+    """A pair of coefficients; and the sum of their sizes, which is right or else far too large."""
+    values = simd.load(coefficients, start + at * _PAIR_LANES, _PAIR_LANES)
+    factors = simd.reinterpret(simd.filled(quantisers[np.uintp(table + at)], GROUP_MCUS), int16)
+    sizes = simd.minimum(simd.reinterpret(simd.maximum(values, 0 - values), uint16), 2 * _MAX_COLUMN_SUM)
+    return values * factors, simd.dot_pairs(simd.reinterpret(sizes, int16), factors)
+
+
+@inlined
+def _transform_column(coefficients: Any, start: int, quantisers: Any, table: int, column: int) -> Any:
+    """Its eight results, and the sum of its sizes."""
+    x04, size04 = _dequantised(coefficients, start, quantisers, table, column)
+    x15, size15 = _dequantised(coefficients, start, quantisers, table, column + 8)
+    x26, size26 = _dequantised(coefficients, start, quantisers, table, column + 16)
+    x37, size37 = _dequantised(coefficients, start, quantisers, table, column + 24)
+    return _transform(x04, x15, x26, x37, 1 << 10), size04 + size15 + size26 + size37
 
 
 @inlined
 def _transform_columns(coefficients: Any, start: int, quantisers: Any, table: int, work: Any) -> bool:
     out_of_range = False
-    for column in range(8):
-        x0 = _dequantised(coefficients, start, quantisers, table, column)
-        x1 = _dequantised(coefficients, start, quantisers, table, column + 8)
-        x2 = _dequantised(coefficients, start, quantisers, table, column + 16)
-        x3 = _dequantised(coefficients, start, quantisers, table, column + 24)
-        x4 = _dequantised(coefficients, start, quantisers, table, column + 32)
-        x5 = _dequantised(coefficients, start, quantisers, table, column + 40)
-        x6 = _dequantised(coefficients, start, quantisers, table, column + 48)
-        x7 = _dequantised(coefficients, start, quantisers, table, column + 56)
-        sizes = _size(x0) + _size(x1) + _size(x2) + _size(x3) + _size(x4) + _size(x5) + _size(x6) + _size(x7)
-        out_of_range |= simd.any_above(sizes, _MAX_COLUMN_SUM)
-        results = _transform(x0, x1, x2, x3, x4, x5, x6, x7, 1 << 10)
+    for column in range(4):
+        left, left_size = _transform_column(coefficients, start, quantisers, table, column)
+        right, right_size = _transform_column(coefficients, start, quantisers, table, column + 4)
+        out_of_range |= simd.any_above(simd.maximum(left_size, right_size), _MAX_COLUMN_SUM)
         for row in range(8):
-            simd.store(work, (8 * row + column) * GROUP_MCUS, results[row] >> 11)
+            simd.store(work, (4 * row + column) * _PAIR_LANES, _high_halves(left[row] << 5, right[row] << 5))
     return out_of_range
 
 
 @inlined
-def _two_samples(low: Any, high: Any) -> Any:
-    """In the halves of each lane, where one instruction serves both."""
-    tops = simd.reinterpret(simd.reinterpret(low, uint32) >> 16, int32) | high & -(1 << 16)
-    return clipped(simd.reinterpret(tops, int16) >> 2)
-
-
-@inlined
 def _four_samples(a: Any, b: Any, c: Any, d: Any) -> Any:
-    return simd.reinterpret(_two_samples(a, c) | _two_samples(b, d) << 8, int32)
+    return simd.reinterpret(clipped(_high_halves(a, c) >> 2) | clipped(_high_halves(b, d) >> 2) << 8, int32)
 
 
 @inlined
 def _transform_rows(work: Any, strips: Any, start: int, stride: int) -> None:
     for row in range(8):
-        at = 8 * row * GROUP_MCUS
+        at = 4 * row * _PAIR_LANES
         y = _transform(
-            simd.load(work, at, GROUP_MCUS),
-            simd.load(work, at + GROUP_MCUS, GROUP_MCUS),
-            simd.load(work, at + 2 * GROUP_MCUS, GROUP_MCUS),
-            simd.load(work, at + 3 * GROUP_MCUS, GROUP_MCUS),
-            simd.load(work, at + 4 * GROUP_MCUS, GROUP_MCUS),
-            simd.load(work, at + 5 * GROUP_MCUS, GROUP_MCUS),
-            simd.load(work, at + 6 * GROUP_MCUS, GROUP_MCUS),
-            simd.load(work, at + 7 * GROUP_MCUS, GROUP_MCUS),
+            simd.load(work, at, _PAIR_LANES),
+            simd.load(work, at + _PAIR_LANES, _PAIR_LANES),
+            simd.load(work, at + 2 * _PAIR_LANES, _PAIR_LANES),
+            simd.load(work, at + 3 * _PAIR_LANES, _PAIR_LANES),
             (128 << 18) + (1 << 17),
         )
         halves = _four_samples(y[0], y[1], y[2], y[3]), _four_samples(y[4], y[5], y[6], y[7])
@@ -130,13 +135,16 @@ def inverse_dct(coefficients: NDArray[np.int16], quantisers: Any, first_mcu: int
     """
     blocks = len(strips)
     stride = strips.shape[2]
-    work = empty(BLOCK_STRIDE, np.int32)
+    work, pairs = empty(BLOCK_STRIDE, int16), empty(3 * 32, int32)
+    for at in range(len(pairs)):
+        first = at + (at & -32)
+        pairs[at] = quantisers[first] | quantisers[first + 32] << 16
     out_of_range = False
     for mcu in range(0, mcus, GROUP_MCUS):
         for block in range(blocks):
             component = component_of(block, blocks)
             start = (mcu // GROUP_MCUS * blocks + block) * BLOCK_STRIDE
-            out_of_range |= _transform_columns(coefficients, start, quantisers, 64 * component, work)
+            out_of_range |= _transform_columns(coefficients, start, pairs, 32 * component, work)
             _transform_rows(work, strips, 8 * (block * stride + first_mcu + mcu), stride)
     return not out_of_range
 

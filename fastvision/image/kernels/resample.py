@@ -18,6 +18,7 @@ LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING, MKS2013, MKS2021 = range(1, 8)  # Pill
 FILTERS = tuple(code.value for code in Image.Resampling if LANCZOS <= code <= MKS2021)
 _SUPPORT = (0.0, 3.0, 1.0, 2.0, 0.5, 1.0, 2.5, 4.5)
 PRECISION = 22
+_USUAL_TAPS = 5
 _STEP = 3 * TILE_ROWS
 
 # One row for each output pixel: the first source pixel that it reads, then the weights from there on.
@@ -130,30 +131,28 @@ def _taps(source_size: int, size: int, filter_code: int, bits: int, start: int, 
 
 
 @inlined
-def _weighted(source: Pixels, offset: int, weight: int) -> Any:
-    return simd.convert(simd.load(source, offset, TILE_ROWS), int32) * weight
-
-
-@inlined
-def _store_levels(out: Pixels, at: int, total: Any) -> None:
-    simd.store(out, at, levels((total + (1 << (PRECISION - 1))) >> PRECISION))
+def _with_tap(sums: Any, source: Pixels, offset: int, weight: int) -> Any:
+    """Three vectors, as LLVM takes apart one of 48 lanes that lives across a loop."""
+    return (
+        sums[0] + simd.convert(simd.load(source, offset, TILE_ROWS), int32) * weight,
+        sums[1] + simd.convert(simd.load(source, offset + TILE_ROWS, TILE_ROWS), int32) * weight,
+        sums[2] + simd.convert(simd.load(source, offset + 2 * TILE_ROWS, TILE_ROWS), int32) * weight,
+    )
 
 
 @inlined
 def _filter(source: Pixels, offset: int, stride: int, taps: Taps, row: int, out: Pixels, at: int) -> None:
-    """Filters _STEP adjacent bytes. Three vectors, as LLVM takes apart one of 48 lanes that lives across a loop."""
-    offset += taps[row, 0] * stride
-    first = _weighted(source, offset, taps[row, 1])
-    second = _weighted(source, offset + TILE_ROWS, taps[row, 1])
-    third = _weighted(source, offset + 2 * TILE_ROWS, taps[row, 1])
-    for tap in range(2, taps.shape[1]):
-        offset += stride
-        first = first + _weighted(source, offset, taps[row, tap])
-        second = second + _weighted(source, offset + TILE_ROWS, taps[row, tap])
-        third = third + _weighted(source, offset + 2 * TILE_ROWS, taps[row, tap])
-    _store_levels(out, at, first)
-    _store_levels(out, at + TILE_ROWS, second)
-    _store_levels(out, at + 2 * TILE_ROWS, third)
+    """Filters _STEP adjacent bytes."""
+    own, half = taps[np.uintp(row)], simd.filled(int32(1 << (PRECISION - 1)), TILE_ROWS)
+    offset += own[0] * stride
+    sums = half, half, half
+    for tap in range(_USUAL_TAPS):  # which LLVM unrolls, sparing them a loop's set-up
+        if tap + 1 < len(own):
+            sums = _with_tap(sums, source, offset + tap * stride, own[tap + 1])
+    for tap in range(_USUAL_TAPS, len(own) - 1):
+        sums = _with_tap(sums, source, offset + tap * stride, own[np.uintp(tap + 1)])
+    for part in range(3):
+        simd.store(out, at + part * TILE_ROWS, levels(sums[part] >> PRECISION))
 
 
 @helper

@@ -15,6 +15,7 @@ _Word: TypeAlias = Any  # an int or an np.intp, which are one type to Numba
 _MAX_BLOCK_BYTES = 64 * 4  # a code and a value of 16 bits each
 # Each coefficient's place in its block, in the file's order: along the diagonals, up and down in turn.
 _ZIGZAG = np.array(sorted(range(64), key=lambda at: (at // 8 + at % 8, at if (at // 8 + at % 8) % 2 else -at)))
+_OFFSETS = _ZIGZAG % 32 * 2 * GROUP_MCUS + _ZIGZAG // 32  # as in csrc/coefficients.h
 
 
 @helper
@@ -57,12 +58,12 @@ def baseline_scan(data: bytes, blocks: int, columns: int, rows: int, codes: Any)
                 longer[at] = output[at]
             output = longer
         mcu, component = number // blocks, component_of(number % blocks, blocks)
-        block = coefficients[(mcu // GROUP_MCUS * blocks + number % blocks) * BLOCK_STRIDE + mcu % GROUP_MCUS :]
+        block = coefficients[(mcu // GROUP_MCUS * blocks + number % blocks) * BLOCK_STRIDE + mcu % GROUP_MCUS * 2 :]
         position = _write(output, position, codes[2 * component], np.intp(0), block[0] - predictions[component])
         predictions[component] = block[0]
         ac_codes, run = codes[2 * component + 1], np.intp(0)
         for index in range(1, 64):
-            value = np.intp(block[_ZIGZAG[index] * GROUP_MCUS])
+            value = np.intp(block[_OFFSETS[index]])
             if value == 0:
                 run += 1
                 continue

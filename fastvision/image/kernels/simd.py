@@ -151,6 +151,17 @@ def reinterpret(typing: Any, vector: Any, number_class: Any) -> Any:
 
 
 @intrinsic
+def dot_pairs(typing: Any, left: Any, right: Any) -> Any:
+    """The products of two int16 vectors, `left` and `right`, with neighbours added up as int32. It is one instruction."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        products = builder.mul(*(builder.sext(each, ir.VectorType(ir.IntType(32), left.lanes)) for each in args))
+        return builder.add(*(_shuffle(builder, products, products, range(first, left.lanes, 2)) for first in (0, 1)))
+
+    return Vector(types.int32, left.lanes // 2)(left, right), build
+
+
+@intrinsic
 def floor(typing: Any, vector: Any) -> Any:
     """Each float of `vector`, rounded down."""
 
