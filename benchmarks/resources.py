@@ -1,6 +1,7 @@
 """Start-up time, and memory over epochs: python -m benchmarks.resources FOLDER"""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -29,9 +30,23 @@ STARTS = {
 }
 
 
-def seconds(setup: str, code: str, folder: Path) -> float:
+COLD_STARTS = {"the usual kernels": "", "with RandAugment": "T.RandAugment(), "}
+
+
+def cold_seconds(extra_step: str, folder: Path) -> float:
+    """To the first batch, with torch imported and no compiled kernel."""
+    code = FIRST_BATCH.format(convert="ToTensor").replace("T.ToTensor()", f"{extra_step}T.ToTensor()")
+    with tempfile.TemporaryDirectory() as cache:
+        return run_seconds("import torch", code, folder, {"NUMBA_CACHE_DIR": cache})
+
+
+def run_seconds(setup: str, code: str, folder: Path, variables: dict[str, str]) -> float:
     script = f"import sys, time\n{setup}\nstart = time.perf_counter()\n{code}\nprint(time.perf_counter() - start)"
-    runs = [float(subprocess.check_output([sys.executable, "-c", script, folder])) for _ in range(6)]
+    return float(subprocess.check_output([sys.executable, "-c", script, folder], env=os.environ | variables))
+
+
+def seconds(setup: str, code: str, folder: Path) -> float:
+    runs = [run_seconds(setup, code, folder, {}) for _ in range(6)]
     return median(runs[1:])  # the first may compile the kernels
 
 
@@ -44,6 +59,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = write_unseen_copies(read_jpegs(options.folder, options.images), options.images, Path(temporary))
         print_table(["Start", "seconds"], [[name, f"{seconds(*STARTS[name], folder):.3f}"] for name in STARTS])
+        cold = {name: median(cold_seconds(step, folder) for _ in range(3)) for name, step in COLD_STARTS.items()}
+        print_table(["Cold start", "seconds"], [[name, f"{taken:.1f}"] for name, taken in cold.items()])
 
         loader = fastvision.loaders.Loader(image_folder(fastvision, folder, "train"), BATCH, shuffle=True)
         rows = []

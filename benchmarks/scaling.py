@@ -64,15 +64,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batches", type=int, default=16, help="in an epoch for each core")
+    parser.add_argument("--cores-only", action="store_true", help="leave out all but the default Loader")
     options = parser.parse_args()
     files, cpus = read_jpegs(options.folder, 1000), sorted(os.sched_getaffinity(0))
     builders = {f"{count} core(s)": partial(on_cpus, count=count) for count in sorted({1, 2, len(cpus)})}
-    builders["all cores, processes"] = partial(on_cpus, count=len(cpus), worker_type="processes")
-    builders["all cores, NumPy batches"] = partial(with_arrays, as_tf_dataset=False)
-    builders["all cores, to_tf_dataset()"] = partial(with_arrays, as_tf_dataset=True)
+    if not options.cores_only:
+        builders["all cores, processes"] = partial(on_cpus, count=len(cpus), worker_type="processes")
+        builders["all cores, NumPy batches"] = partial(with_arrays, as_tf_dataset=False)
+        builders["all cores, to_tf_dataset()"] = partial(with_arrays, as_tf_dataset=True)
     contenders = {name: Contender(build, tuned_peer=False) for name, build in builders.items()}
-    contenders["all cores, tuned tf.data"] = CONTENDERS["tf.data"]
-    rates = measure(contenders, files, "train", cpus, 16 * BATCH * len(cpus), options.rounds)
+    if not options.cores_only:
+        contenders["all cores, tuned tf.data"] = CONTENDERS["tf.data"]
+    rates = measure(contenders, files, "train", cpus, options.batches * BATCH * len(cpus), options.rounds)
     later = {name: epochs[1] for name, epochs in rates.items()}
     rows = [[name, f"{rate:.0f}", f"{rate / later['1 core(s)']:.2f}x"] for name, rate in later.items()]
     print_table(["Later epochs", "images/s", "of 1 core"], rows)

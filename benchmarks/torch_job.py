@@ -29,10 +29,25 @@ def small_network() -> nn.Module:
     return nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 1000))
 
 
+def perceptron() -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(28 * 28, 64), nn.ReLU(), nn.Linear(64, 10))
+
+
+NETWORKS = {"small": small_network, "perceptron": perceptron}
+
+
+def dataset_for(name: str, package: Any, folder: Path) -> Any:
+    """The perceptron gets a tensor like MNIST's for each file, in memory, so that only the steps take time."""
+    images = image_folder(package, folder, "train")
+    if name != "perceptron":
+        return images
+    return torch.utils.data.TensorDataset(torch.rand(len(images), 1, 28, 28), torch.tensor(images.targets))
+
+
 class Classifier(pl.LightningModule):
     def __init__(self, name: str, folder: Path) -> None:
         super().__init__()
-        self.network, self.folder = small_network() if name == "small" else torchvision.models.get_model(name), folder
+        self.network, self.folder = NETWORKS[name]() if name in NETWORKS else torchvision.models.get_model(name), folder
 
     def training_step(self, batch: Any) -> torch.Tensor:
         return nn.functional.cross_entropy(self.network(batch[0]), batch[1], label_smoothing=0.1)
@@ -54,14 +69,16 @@ def main(folder: Path, name: str, route: str, processes: int) -> None:
     if "LOCAL_RANK" not in os.environ:
         stamp(folder)
     if route == "stock":
-        workers = len(os.sched_getaffinity(0)) // processes
-        dataset = image_folder(torchvision, folder, "train")
-        loader = torch.utils.data.DataLoader(dataset, batch_size, True, num_workers=workers, persistent_workers=True)
+        workers = 0 if name == "perceptron" else len(os.sched_getaffinity(0)) // processes
+        dataset = dataset_for(name, torchvision, folder)
+        loader = torch.utils.data.DataLoader(
+            dataset, batch_size, True, num_workers=workers, persistent_workers=workers > 0
+        )
         pl.Trainer(devices=processes, strategy="ddp" if processes > 1 else "auto", **options).fit(model, loader)
     else:
         import fastvision
 
-        ours = fastvision.loaders.Loader(image_folder(fastvision, folder, "train"), batch_size, True)
+        ours = fastvision.loaders.Loader(dataset_for(name, fastvision, folder), batch_size, True)
         fastvision.train.fit(model, ours, num_processes=processes, **options)
 
 

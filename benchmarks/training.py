@@ -31,6 +31,7 @@ KERAS = {
 
 # The program, its contenders, and the images in an epoch for each core.
 CASES = {
+    "perceptron": ("benchmarks.torch_job", TORCH, 3200),
     "small": ("benchmarks.torch_job", TORCH, 256),
     "resnet18": ("benchmarks.torch_job", TORCH, 32),
     "resnet18 bf16-mixed": ("benchmarks.torch_job", TORCH, 32),

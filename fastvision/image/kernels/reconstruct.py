@@ -38,7 +38,7 @@ def _dot(pairs: Any, first: int, second: int) -> Any:
 
 @inlined
 def _transform(x04: Any, x15: Any, x26: Any, x37: Any, offset: int) -> Any:
-    """The 8-point inverse DCT with libjpeg's 13-bit constants multiplied out, plus `offset`. It takes pairs of inputs."""
+    """The 8-point inverse DCT with libjpeg's 13-bit constants multiplied out, on pairs of inputs, plus `offset`."""
     difference = _dot(x04, 8192, -8192) + offset
     total = difference + _dot(x04, 0, 16384)  # with 8192 twice, LLVM would shift and shuffle instead
     outer, inner = _dot(x26, 10703, 4433), _dot(x26, 4433, -10704)

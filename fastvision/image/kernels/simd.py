@@ -152,7 +152,7 @@ def reinterpret(typing: Any, vector: Any, number_class: Any) -> Any:
 
 @intrinsic
 def dot_pairs(typing: Any, left: Any, right: Any) -> Any:
-    """The products of two int16 vectors, `left` and `right`, with neighbours added up as int32. It is one instruction."""
+    """The products of two int16 vectors, `left` and `right`, with neighbours added up as int32: one instruction."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         products = builder.mul(*(builder.sext(each, ir.VectorType(ir.IntType(32), left.lanes)) for each in args))

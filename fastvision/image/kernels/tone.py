@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastvision.image.kernels import simd
 from fastvision.image.kernels.allocation import empty, zeros
-from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least
+from fastvision.image.kernels.common import PILLOW, PIXELS, TENSOR, Pixels, at_least, with_slack
 from fastvision.image.kernels.compiling import helper, kernel
 
 _LANES = 32
@@ -34,7 +34,7 @@ def _bit_rule(table: Pixels) -> tuple[int, int]:
 def look_up(pixels: Pixels, table: Pixels) -> Pixels:
     """`pixels` with each level replaced by its entry in `table`."""
     height, width, channels = pixels.shape
-    out = empty(pixels.shape, np.uint8)
+    out = with_slack(height, width, channels, np.uint8)
     row_bytes = width * channels
     kept, mask = _bit_rule(table)
     if mask >= 0 and row_bytes >= _LANES:  # invert, solarize and posterize, ten times as fast
@@ -45,9 +45,9 @@ def look_up(pixels: Pixels, table: Pixels) -> Pixels:
                 changed = 255 - levels if kept < 0 else simd.where(kept < levels, 255 - levels, levels)
                 simd.store(out, y * row_bytes + x, changed & mask)
         return out
-    tables = empty(3 * 256, np.uint8)
+    tables = empty(3 * 256, np.int32)  # each channel's levels, at its place in a pixel's word
     for at in range(3 * 256):
-        tables[at] = table[0, at % 256, min(at // 256, table.shape[2] - 1)]
+        tables[at] = table[0, at % 256, min(at // 256, table.shape[2] - 1)] << at // 256 * 8
     for y in range(height):
         source, target = pixels[y], out[y].ravel()
         if channels == 1:
@@ -55,8 +55,8 @@ def look_up(pixels: Pixels, table: Pixels) -> Pixels:
                 target[x] = tables[source[x, 0]]
         else:
             for x in range(width):
-                red, green, blue = tables[source[x, 0]], tables[256 + source[x, 1]], tables[512 + source[x, 2]]
-                target[3 * x], target[3 * x + 1], target[3 * x + 2] = red, green, blue
+                word = tables[source[x, 0]] | tables[256 + source[x, 1]] | tables[512 + source[x, 2]]
+                simd.store(target, 3 * x, simd.reinterpret(simd.filled(np.int32(word), 1), np.uint8))
     return out
 
 
