@@ -20,7 +20,7 @@ typedef struct {
     scan_header scan;
     mcu_box box;
     int16_t *coefficients; /* until the end, each block is together, in the file's order */
-    uint64_t *nonzero; /* for each block, in the order of a baseline file: a bit for each coefficient */
+    uint64_t *nonzero;     /* for each block, in the order of a baseline file: a bit for each coefficient */
     int8_t shifts[MAX_COMPONENTS][BLOCK_SIZE]; /* of each coefficient's latest scan */
     huffman_table tables[MAX_COMPONENTS];      /* for the scan's components */
     span rest;                                 /* of the file */

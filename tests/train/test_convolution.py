@@ -7,6 +7,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.data import DataLoader, TensorDataset
 
 from fastvision import train
@@ -227,3 +228,46 @@ def test_the_blocks_for_cpus_without_avx512(tmp_path):
         print(blocks.COLUMNS, [bool(0 < (a - b).norm() < 1e-5 * b.norm()) for a, b in zip(ours, results())])
     """
     assert run(script, tmp_path, environment=environment).splitlines()[-1] == "16 [True, True]"
+
+
+def test_a_subclass_of_tensor_sees_the_same_calls():
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, arguments, options)
+
+    def calls_seen():
+        seen.clear()
+        layer(batch(8, 64, 24, 24).as_subclass(Watched)).sum().backward()
+        return list(seen)
+
+    layer, seen = nn.Conv2d(64, 64, 3), []
+    with train.winograd_convolutions(layer):
+        ours = calls_seen()
+    assert torch.conv2d in ours
+    assert ours == calls_seen()
+
+
+def exported(layer, images):
+    return torch.export.export(layer, (images,)).module()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "error::torch.jit.TracerWarning")
+@pytest.mark.parametrize("capture", [torch.jit.trace, exported, lambda layer, images: make_fx(layer)(images)])
+def test_a_model_that_is_captured_meanwhile_works_afterwards(capture):
+    layer, images = nn.Conv2d(128, 128, 3), batch(4, 128, 14, 14)
+    with train.winograd_convolutions(layer):
+        captured = capture(layer, images)
+    assert captured(-images).equal(layer(-images))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("compile_layer", [torch.compile, torch.jit.script])
+def test_compiled_models_take_the_results(compile_layer, calls):
+    layer, images = nn.Conv2d(128, 128, 3), batch(4, 128, 14, 14)
+    with train.winograd_convolutions(layer):
+        ours = both_ways(compile_layer(layer), images)
+    assert len(calls) == 3
+    assert all(error(own, theirs) < 1e-5 for own, theirs in zip(ours, both_ways(layer, images), strict=True))

@@ -1,6 +1,6 @@
 """Compiling each kernel when it is first called, once for all of a user's processes.
 
-This file holds every use of Numba's private names.
+This file holds every use of the insides of Numba's compiler.
 """
 
 # ruff: noqa: SLF001

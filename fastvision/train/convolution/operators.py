@@ -65,7 +65,7 @@ def _registered() -> torch.library.Library | None:
 
 
 def _either(ours: Any, stock: Any, keys: Any, *arguments: Any) -> Any:
-    result = ours(*arguments)
+    result = None if torch.jit.is_tracing() else ours(*arguments)  # a trace records what torch's kernel calls
     return stock.call_boxed(keys, *arguments) if result is None else result
 
 
