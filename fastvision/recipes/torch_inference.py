@@ -5,6 +5,7 @@ import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from fastvision.train import winograd_convolutions
 
 _CPU_BATCH_SIZE = 8  # whose activations stay in a core's cache
 _GPU_BATCH_SIZE = 128
+_MIN_WINOGRAD_SIDE = 160  # for smaller images, the threads would lose more by taking the GIL for each convolution
 
 
 class TorchClassifier(Classifier):
@@ -49,7 +51,8 @@ class TorchClassifier(Classifier):
             probabilities, labels = model(torch.as_tensor(images).permute(0, 3, 1, 2)).softmax(1).max(1)
             return torch.stack([labels, probabilities])
 
-        with winograd_convolutions(model):
+        gains = self.loader_device is None and self._side >= _MIN_WINOGRAD_SIDE
+        with winograd_convolutions(model) if gains else nullcontext():
             # On a GPU they stay there until the end, so that no batch waits for it.
             answers = list(map(answer, batches) if self.loader_device else _on_each_core(answer, batches))
         labels, probabilities = torch.cat(answers, 1).tolist() if answers else ([], [])

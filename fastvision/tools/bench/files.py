@@ -46,6 +46,8 @@ def write_unseen_copies(files: Sequence[bytes], count: int, folder: Path) -> Pat
     for number, data in enumerate(islice(cycle(files), count)):
         after_first = 4 + int.from_bytes(data[4:6])
         unseen = data[:after_first] + b"\xff\xfe\x00\x12" + os.urandom(8).hex().encode() + data[after_first:]
-        (folder / "images" / f"{number:06}.jpg").write_bytes(unseen if data[0] == 0xFF else data)
+        path = folder / "images" / f"{number:06}.jpg"
+        path.write_bytes(unseen if data[0] == 0xFF else data)
+        path.read_bytes()  # the first read stores an access time, which whoever goes first would pay for
     os.sync()  # so that nobody's turn pays for the writing
     return folder
