@@ -35,7 +35,6 @@ CASES = {
     "small": ("benchmarks.torch_job", TORCH, 256),
     "resnet18": ("benchmarks.torch_job", TORCH, 32),
     "resnet18 bf16-mixed": ("benchmarks.torch_job", TORCH, 32),
-    "resnet50": ("benchmarks.torch_job", TORCH, 16),
     "convnet": ("benchmarks.keras_job", KERAS, 192),
     "ResNet50": ("benchmarks.keras_job", KERAS, 64),
 }
