@@ -62,7 +62,7 @@ class _Worker:
         return future
 
     def _receive(self) -> None:
-        with suppress(EOFError, OSError):
+        with suppress(EOFError, OSError, ValueError):  # the last if a collection in this very thread closes the channel
             while self.channel in wait([self.channel, self.process.sentinel]):
                 self._deliver(*channel.receive(self.channel))
         self.process.join()
