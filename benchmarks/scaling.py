@@ -17,7 +17,7 @@ from benchmarks.harness import measure, read_jpegs
 from fastvision.cli.reporting import print_table
 from fastvision.image import _native, jpeg
 from fastvision.image.kernels.compiling import Kernel
-from fastvision.tools.bench.contenders import BATCH, CONTENDERS, Contender, Epoch, image_folder, images_of
+from fastvision.tools.bench.contenders import BATCH, CONTENDERS, Contender, Epoch, files_in, image_folder, images_of
 from fastvision.tools.bench.files import write_unseen_copies
 from fastvision.tools.pipelines import MEAN, STD, pipeline
 
@@ -25,6 +25,25 @@ from fastvision.tools.pipelines import MEAN, STD, pipeline
 def on_cpus(folder: Path, recipe: str, cores: int, count: int, **options: Any) -> Epoch:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-count:])
     return images_of(fastvision.loaders.Loader(image_folder(fastvision, folder, recipe), BATCH, True, **options))
+
+
+class OwnDataset:
+    """What a user would write in place of ImageFolder."""
+
+    def __init__(self, folder: Path, recipe: str) -> None:
+        self.paths, self.transform = files_in(folder), pipeline(fastvision.transforms, recipe)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self.transform(fastvision.image.open_image(self.paths[index])), 0
+
+
+def with_own_dataset(folder: Path, recipe: str, cores: int) -> Epoch:
+    import torch  # noqa: F401  # as such a program has, which makes transforms draw from torch's generator
+
+    return images_of(fastvision.loaders.Loader(OwnDataset(folder, recipe), BATCH, shuffle=True))
 
 
 def with_arrays(folder: Path, recipe: str, cores: int, as_tf_dataset: bool) -> Epoch:
@@ -69,6 +88,7 @@ def main() -> None:
     options = parser.parse_args()
     files, cpus = read_jpegs(options.folder, 1000), sorted(os.sched_getaffinity(0))
     builders = {f"{count} core(s)": partial(on_cpus, count=count) for count in sorted({1, 2, len(cpus)})}
+    builders["all cores, own dataset"] = with_own_dataset
     if not options.cores_only:
         builders["all cores, processes"] = partial(on_cpus, count=len(cpus), worker_type="processes")
         builders["all cores, NumPy batches"] = partial(with_arrays, as_tf_dataset=False)

@@ -111,12 +111,21 @@ _shared: Arena | None = None
 
 
 def shared_arena() -> Arena:
-    """This process's arena. A dataset holds it, so that it exists before workers fork, and travels to spawned ones."""
+    """This process's arena. Forked processes share it, and so do spawned ones that are sent a holder of it."""
     global _shared
     if _shared is None:
         default = min(machine.memory_limit() // 8, _MAX_DEFAULT_SIZE)
         _shared = Arena.create(megabytes(SIZE_VARIABLE, default, MAX_SIZE))
     return _shared
+
+
+def _before_fork() -> None:
+    """With a user's own dataset, only the workers may ever open an image. Each would then start an arena of its own."""
+    with suppress(ValueError, OSError):  # they will raise it where it can be seen
+        shared_arena()
+
+
+os.register_at_fork(before=_before_fork)
 
 
 def _reopen(address: tuple[str, str] | None) -> Arena | None:

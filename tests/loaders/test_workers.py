@@ -277,3 +277,28 @@ def test_skipping_stops_past_its_share(damaged):
         list(Loader(damaged, 4, on_error="skip", max_skipped=0.1))
     with pytest.raises(OSError, match=r"ant/00\.jpg"):
         list(Loader(damaged, 2, sampler=[0, 1], on_error="skip"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("loader", "context"), [("Loader", "fork"), ("Loader", "spawn"), ("DataLoader", "fork")])
+def test_indexes_outlive_the_workers_of_a_users_own_dataset(image_folder, tmp_path, loader, context):
+    code = """
+        import glob, sys
+        from torch.utils.data import DataLoader
+        from fastvision.image import arena, open_image
+        from fastvision.loaders import Loader
+
+        class Own:
+            def __len__(self):
+                return 6
+
+            def __getitem__(self, index):
+                before = arena.lookups.hits
+                open_image(sorted(glob.glob(f"{sys.argv[1]}/*/*"))[index]).crop((0, 0, 9, 9)).load()
+                return arena.lookups.hits - before
+
+        if __name__ == "__main__":
+            loader = globals()[sys.argv[2]](Own(), 2, num_workers=2, multiprocessing_context=sys.argv[3])
+            print([sum(int(hits.sum()) for hits in loader) for _ in range(2)])
+    """
+    assert run(code, tmp_path, image_folder, loader, context).splitlines()[-1] == "[0, 6]"

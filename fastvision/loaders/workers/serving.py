@@ -10,12 +10,12 @@ import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fastvision import cores, failures, machine, randomness
 from fastvision.frameworks import require
-from fastvision.image.arena import lookups
+from fastvision.image.arena import Arena, lookups, shared_arena
 from fastvision.loaders.batching.slabs import Contents, SlabWriter
 from fastvision.loaders.workers import channel, open_files, worker_info
 from fastvision.loaders.workers.running import Runner
@@ -34,6 +34,7 @@ class Setup:
     init: Callable[[int], None] | None
     uses_torch: bool
     files: list[open_files.OpenFile]
+    indexes: Arena = field(default_factory=shared_arena)  # which a spawned worker joins as it unpickles this
 
 
 class Request(NamedTuple):
