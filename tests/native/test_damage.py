@@ -30,6 +30,21 @@ def mutated(data, random):
     return bytes(data)
 
 
+def check_verdict(data, random):
+    """A random crop raises or is right, as Pillow decides. Returns the plan that it was cut from, if any."""
+    try:
+        expected = pillow_rgb(data)
+    except Exception:
+        with pytest.raises(OSError, match="broken file"):
+            decode_image(data, "broken file").crop((0, 0, 1, 1)).load()
+        return None
+    left, top, right, bottom = box = random_box(random, *expected.shape[1::-1])
+    image = decode_image(data)
+    source = image.plan
+    assert_same(image.crop(box), expected[top:bottom, left:right])
+    return source
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_mutations(seed, monkeypatch):
     monkeypatch.setattr("fastvision.image.jpeg._MIN_INDEXED_BYTES", 0)
@@ -39,14 +54,7 @@ def test_mutations(seed, monkeypatch):
     indexed = 0
     for data in (mutated(original, random) for original in originals for _ in range(150)):
         indexed += _native.build_index(data) is not None
-        try:
-            expected = pillow_rgb(data)
-        except Exception:
-            with pytest.raises(OSError, match="broken file"):
-                decode_image(data, "broken file").crop((0, 0, 1, 1)).load()
-            continue
-        left, top, right, bottom = random_box(random, *expected.shape[1::-1])
-        assert_same(decode_image(data).crop((left, top, right, bottom)), expected[top:bottom, left:right])
+        check_verdict(data, random)
     assert indexed > 10
 
 

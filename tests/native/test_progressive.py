@@ -9,7 +9,7 @@ from PIL import Image
 from fastvision.image import _native, decode_image
 from fastvision.image.kernels.region import decode_region
 from tests.native.jpeg_files import random_box, random_encoded, random_table, segment, stuffed, value_bits
-from tests.native.test_damage import mutated
+from tests.native.test_damage import check_verdict, mutated
 from tests.pictures import assert_same, encoded, noise, photograph, pillow_rgb
 
 END_OF_BLOCKS = [run << 4 for run in range(15)]
@@ -156,16 +156,7 @@ def test_a_damaged_file_gives_an_error_or_pillows_pixels(seed, monkeypatch):
     originals.append(encoded(noise(70, 90), progressive=True, restart_marker_blocks=seed % 3 * 4))
     cuts = 0
     for data in (mutated(original, random) for original in originals for _ in range(120)):
-        try:
-            expected = pillow_rgb(data)
-        except Exception:
-            with pytest.raises(OSError, match="broken file"):
-                decode_image(data, "broken file").crop((0, 0, 1, 1)).load()
-            continue
-        left, top, right, bottom = box = random_box(random, *expected.shape[1::-1])
-        image = decode_image(data)
-        source = image.plan
-        assert_same(image.crop(box), expected[top:bottom, left:right])
+        source = check_verdict(data, random)
         cuts += getattr(source, "can_be_cut", bool)()
     assert cuts > 10
 

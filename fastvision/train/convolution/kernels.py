@@ -25,10 +25,16 @@ _MAX_KEPT_PAIRS = 256 * 256  # of channels. More transformed weights would not s
 
 
 @inlined
+def tile_count(count: int, height: int, width: int) -> int:
+    """For `count` outputs of `height` x `width`."""
+    return count * ((height + 1) // 2) * ((width + 1) // 2)
+
+
+@inlined
 def _share(part: int, division: Division, outputs: Floats) -> Any:
     """The part's tiles and panels: the first, and the one after the last."""
     count, height, width, channels = outputs.shape
-    tiles, panels = count * ((height + 1) // 2) * ((width + 1) // 2), channels // COLUMNS
+    tiles, panels = tile_count(count, height, width), channels // COLUMNS
     row, column = part // division[1], part % division[1]
     own_tiles = tiles * row // division[0], tiles * (row + 1) // division[0]
     return own_tiles, (panels * column // division[1], panels * (column + 1) // division[1])

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from fastvision.image.kernels.compiling import cpu_features
-from fastvision.train.convolution import tensors
+from fastvision.train.convolution import kernels, tensors
 from fastvision.train.convolution.team import torch_team
 
 _CHANNEL_STEP = 32
@@ -82,7 +82,7 @@ def _backward(gradients: torch.Tensor, images: torch.Tensor, weights: torch.Tens
     if layout is None or not _is_plain(gradients):
         return None
     padding = geometry[1][0]
-    if gradients.shape != (len(images), len(weights), *_output_sides(images, padding)):
+    if gradients.shape != (len(images), len(weights), *tensors.output_sides(images, padding)):
         return None
     gradients = gradients.contiguous(memory_format=torch.channels_last)
     turned = tensors.as_array(weights).transpose(1, 0, 2, 3)[:, :, ::-1, ::-1]
@@ -109,8 +109,8 @@ def _result_layout(
     is_usual = stride in ([1], [1, 1]) and dilation in ([1], [1, 1]) and padding in ([0], [0, 0], [1], [1, 1])
     if not is_usual or is_transposed or any(output_padding) or groups != 1:
         return None
-    sides = _output_sides(images, padding[0])
-    tiles = tensors.tile_count(len(images), *sides)
+    sides = tensors.output_sides(images, padding[0])
+    tiles = kernels.tile_count(len(images), *sides)
     if min(sides) < _MIN_SIDE or tiles < _MIN_TILES or tiles * weights.shape[0] * weights.shape[1] < _MIN_PRODUCTS:
         return None
     mkldnn: Any = torch.backends.mkldnn
@@ -120,10 +120,6 @@ def _result_layout(
     if None in layouts or (layouts[0] != torch.channels_last and min(weights.shape[:2]) < _MIN_CHANNELS_TO_CONVERT):
         return None
     return torch.channels_last if torch.channels_last in layouts else torch.contiguous_format
-
-
-def _output_sides(images: torch.Tensor, padding: int) -> tuple[int, int]:
-    return images.shape[2] + 2 * padding - 2, images.shape[3] + 2 * padding - 2
 
 
 def _are_suitable(weights: torch.Tensor) -> bool:

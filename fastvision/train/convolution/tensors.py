@@ -12,18 +12,16 @@ from fastvision.train.convolution.blocks import COLUMNS
 from fastvision.train.convolution.team import torch_team
 
 
-def tile_count(count: int, height: int, width: int) -> int:
-    """For `count` outputs of `height` x `width`."""
-    return count * math.ceil(height / 2) * math.ceil(width / 2)
+def output_sides(images: torch.Tensor, padding: int) -> tuple[int, int]:
+    """The height and width of `images` after a convolution with this `padding`."""
+    return images.shape[2] + 2 * padding - 2, images.shape[3] + 2 * padding - 2
 
 
 def convolve(
     images: torch.Tensor, weights: np.ndarray, bias: torch.Tensor | None, padding: int, layout: torch.memory_format
 ) -> torch.Tensor:
     """`images` convolved with `weights`, with that `bias` and `padding`, in this `layout`."""
-    count, _, height, width = images.shape
-    shape = count, len(weights), height + 2 * padding - 2, width + 2 * padding - 2
-    outputs = _empty(shape, torch.channels_last)
+    outputs = _empty((len(images), len(weights), *output_sides(images, padding)), torch.channels_last)
     added = np.zeros(len(weights), np.float32) if bias is None else as_array(bias.contiguous())
     kernels.convolve(torch_team(), _division(outputs), _as_pixels(images), weights, added, padding, _as_pixels(outputs))
     return outputs.contiguous(memory_format=layout)
@@ -61,7 +59,7 @@ def _division(outputs: torch.Tensor) -> kernels.Division:
     transforms all its inputs, which costs as much as 12 more channels.
     """
     count, channels, height, width = outputs.shape
-    tiles, panels, threads = tile_count(count, height, width), channels // COLUMNS, torch.get_num_threads()
+    tiles, panels, threads = kernels.tile_count(count, height, width), channels // COLUMNS, torch.get_num_threads()
 
     def cost(panel_parts: int) -> int:
         own_tiles, own_channels = math.ceil(tiles / (threads // panel_parts)), math.ceil(panels / panel_parts) * COLUMNS

@@ -21,6 +21,9 @@ class SharedExchange:
         self._descriptor, self.meeting = descriptor, meeting
         self._slots = torch.empty(0, 0, dtype=torch.uint8, device="cpu")
 
+    def __reduce__(self) -> tuple[type, tuple[int, Meeting]]:
+        return type(self), (self._descriptor, self.meeting)  # a trainer that is pickled meanwhile leaves the slots out
+
     def average(self, values: torch.Tensor) -> None:
         """Replaces a flat tensor by its mean over the ranks."""
         rank, world_size = distributed.get_rank(), distributed.get_world_size()

@@ -1,4 +1,4 @@
-"""A barrier in shared memory, for the ranks that one caller has started. gloo's takes ten times as long."""
+"""A barrier in shared memory, for the ranks that one caller has started. gloo's goes through loopback TCP."""
 
 import fcntl
 import mmap
